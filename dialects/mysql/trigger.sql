@@ -1,10 +1,22 @@
 CREATE TRIGGER {{ name }} AFTER {{ event }} ON {{ c.table }} FOR EACH ROW
-BEGIN
+{% if skip.is_some() %}capture: {% endif %}BEGIN
   {% include "handler.sql" %}
-{%- if let Some(happened) = happened %}
-  -- MariaDB fires this even for a row that UPDATE IGNORE skipped.
-  IF {{ happened }} THEN
+{%- if let Some(skip) = skip %}
+  -- MariaDB fires this even for a row that UPDATE IGNORE skipped. Two tests, since a subquery costs even unused.
+  IF {{ skip.possible }} THEN
+    IF {{ skip.certain }} THEN
+      LEAVE capture;
+    END IF;
+  END IF;
 {%- endif %}
+{%- if images.len() > 1 && c.wiring.paired %}
+  INSERT INTO {{ c.changes }} (op, ts,
+    {{ c.slots() }},
+    {{ c.old_slots() }})
+  VALUES ('u', UTC_TIMESTAMP(6),
+    {{ c.row("NEW") }},
+    {{ c.row("OLD") }});
+{%- else %}
   INSERT INTO {{ c.changes }} (op, ts, writer,
     {{ c.slots() }})
   VALUES
@@ -12,7 +24,5 @@ BEGIN
     ('{{ op }}', UTC_TIMESTAMP(6), {% if images.len() > 1 %}CONNECTION_ID(){% else %}NULL{% endif %},
     {{ c.row(row) }})
   {%- endfor %};
-{%- if happened.is_some() %}
-  END IF;
 {%- endif %}
 END

@@ -1,6 +1,6 @@
 -- It has no index, which would cost every write. A row has the typed columns, or else a label and text.
 CREATE TABLE {{ c.changes }} (
-  pos bigint NOT NULL, tx xid8 NOT NULL, ts timestamptz NOT NULL, writes bigint, member oid, depth int2,
+  pos pg_lsn NOT NULL, tx xid8 NOT NULL, ts timestamptz NOT NULL, writes bigint, member oid, depth int,
   op "char" NOT NULL, label text, vals text[]
 {%- for column in c.typed %},
   {{ column.slot }} {{ column.storage }}

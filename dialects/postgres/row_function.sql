@@ -8,7 +8,7 @@ DECLARE
   -- The comparison keeps the table's OID in the plan.
   shape pg_catalog.text[] := CASE WHEN member OPERATOR(pg_catalog.=) rowtap.table_{{ c.id }}()
     THEN rowtap.shape_{{ c.id }}(rowtap.table_{{ c.id }}()) ELSE rowtap.shape_{{ c.id }}(rowtap.table_{{ c.id }}()) END;
-  pos pg_catalog.int8 := {% include "position.sql" %};
+  pos pg_catalog.pg_lsn := pg_catalog.pg_current_wal_insert_lsn();
 BEGIN
 {%- if c.family == Family::Partitioned %}
   -- A move between partitions is a delete and an insert, and then an update of no table in particular.

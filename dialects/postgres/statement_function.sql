@@ -1,46 +1,85 @@
-{#- SET search_path would cost every write, so each name and operator is qualified instead.
+{#- SET search_path would cost every write, so each name and operator is qualified instead. A write of one row
+    pays mostly for starting things: each expression, each function in one, and each window.
 
-    A row's position is the WAL's. The halves of an update must share one, so those are numbered from the
-    statement's, though a window costs more to start. A row of the change table takes more than one byte of WAL, so
-    that stays below the position of any statement that comes after. -#}
-{% let numbered = images.len() > 1 -%}
+    A row's position is the WAL's. The halves of an update must be neighbours, so those are numbered from the
+    statement's, which takes a window. A row of the change table takes more than one byte of WAL, so the numbers stay
+    below the position of any statement that comes after. -#}
+{% macro writes() -%}
+pg_catalog.pg_stat_get_xact_tuples_inserted(TG_RELID)
+    OPERATOR(pg_catalog.+) pg_catalog.pg_stat_get_xact_tuples_updated(TG_RELID)
+    OPERATOR(pg_catalog.+) pg_catalog.pg_stat_get_xact_tuples_deleted(TG_RELID)
+{%- endmacro -%}
+
+{% macro log() -%}
+INSERT INTO {{ c.changes }} (pos, ts, writes, depth, tx, op,
+    {{ c.slots() }})
+{%- endmacro -%}
+
+{% macro rest(op, rows) -%}
+pg_catalog.pg_current_xact_id(), '{{ op }}'::pg_catalog."char",
+    {{ c.values() }}
+  FROM {{ rows }} r
+{%- endmacro -%}
+
+{% let halves = images.len() > 1 -%}
 CREATE FUNCTION rowtap.{{ role }}_{{ c.id }}() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
 AS $rowtap$
 #variable_conflict use_variable
 DECLARE
   shape pg_catalog.text[];
-  base pg_catalog.int8{% if numbered %} := {% include "position.sql" %}{% endif %};
+  base pg_catalog.pg_lsn;
+{%- if halves %}
+  logged pg_catalog.int8;
   ts pg_catalog.timestamptz := pg_catalog.clock_timestamp();
-  writes pg_catalog.int8 := pg_catalog.pg_stat_get_xact_tuples_inserted(TG_RELID)
-    OPERATOR(pg_catalog.+) pg_catalog.pg_stat_get_xact_tuples_updated(TG_RELID)
-    OPERATOR(pg_catalog.+) pg_catalog.pg_stat_get_xact_tuples_deleted(TG_RELID);
+  writes pg_catalog.int8 := {{ writes() }};
+{%- endif %}
 BEGIN
-{%- if !c.typed.is_empty() %}
   IF (CASE WHEN TG_RELID OPERATOR(pg_catalog.=) rowtap.table_{{ c.id }}()
-    THEN rowtap.shape_{{ c.id }}(rowtap.table_{{ c.id }}()) IS NULL ELSE rowtap.shape_{{ c.id }}(TG_RELID) IS NULL END)
+    THEN rowtap.shape_{{ c.id }}(rowtap.table_{{ c.id }}()) IS NOT NULL ELSE true END)
   THEN
-    INSERT INTO {{ c.changes }} (pos, tx, ts, writes, depth, op,
-      {{ c.slots() }})
-  {%- for (op, rows) in images %}{% if !loop.first %}
-    UNION ALL{% endif %}
-    SELECT {% if numbered %}base OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER (){% else %}{% include "position.sql" %}{% endif %},
-      pg_catalog.pg_current_xact_id(), ts, writes, pg_catalog.pg_trigger_depth(), '{{ op }}'::pg_catalog."char",
-      {{ c.values() }}
-    FROM {{ rows }} r
-  {%- endfor %};
+    shape := CASE WHEN TG_RELID OPERATOR(pg_catalog.=) rowtap.table_{{ c.id }}()
+      THEN rowtap.shape_{{ c.id }}(rowtap.table_{{ c.id }}()) ELSE rowtap.shape_{{ c.id }}(TG_RELID) END;
+    IF shape IS NOT NULL THEN
+      base := pg_catalog.pg_current_wal_insert_lsn();
+    {%- for (op, rows) in images %}
+      EXECUTE pg_catalog.concat('INSERT INTO {{ c.changes }} (pos, tx, ts, writes, depth, op, label, vals)
+        SELECT $1 OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER (), pg_catalog.pg_current_xact_id(), $2, $3,
+          pg_catalog.pg_trigger_depth(), ''{{ op }}'', $4, ', shape[2], ' FROM {{ rows }} r')
+      USING base, {% if halves %}ts, writes{% else %}pg_catalog.clock_timestamp(), {{ writes() }}{% endif %}, shape[1];
+    {%- endfor %}
+      RETURN NULL;
+    END IF;
+  END IF;
+{%- if c.typed.is_empty() %}
+{%- else if halves %}
+
+  -- Most updates are of one row, whose halves need no numbering. A second old row shows that there are more.
+  {{ log() }}
+  (SELECT pg_catalog.pg_current_wal_insert_lsn(), ts, writes, pg_catalog.pg_trigger_depth(),
+    {{ rest('n', "new_rows") }} LIMIT 1)
+  UNION ALL
+  (SELECT pg_catalog.pg_current_wal_insert_lsn(), ts, NULL, NULL,
+    {{ rest('o', "old_rows") }} LIMIT 2);
+  GET DIAGNOSTICS logged = ROW_COUNT;
+  IF logged OPERATOR(pg_catalog.<) 3 THEN
     RETURN NULL;
   END IF;
+
+  base := pg_catalog.pg_current_wal_insert_lsn();
+  {{ log() }}
+  (SELECT base OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER (), ts, NULL, NULL,
+    {{ rest('o', "old_rows") }} OFFSET 2)
+  UNION ALL
+  (SELECT base OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER (), ts, writes, pg_catalog.pg_trigger_depth(),
+    {{ rest('n', "new_rows") }} OFFSET 1);
+{%- else %}
+
+  {{ log() }}
+  SELECT pg_catalog.pg_current_wal_insert_lsn(), pg_catalog.clock_timestamp(),
+    {{ writes() }}, pg_catalog.pg_trigger_depth(),
+    {% for (op, rows) in images %}{{ rest(op, rows) }}{% endfor %};
 {%- endif %}
-  shape := CASE WHEN TG_RELID OPERATOR(pg_catalog.=) rowtap.table_{{ c.id }}()
-    THEN rowtap.shape_{{ c.id }}(rowtap.table_{{ c.id }}()) ELSE rowtap.shape_{{ c.id }}(TG_RELID) END;
-  base := {% include "position.sql" %};
-{%- for (op, rows) in images %}
-  EXECUTE pg_catalog.concat('INSERT INTO {{ c.changes }} (pos, tx, ts, writes, depth, op, label, vals)
-    SELECT $1 OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER (), pg_catalog.pg_current_xact_id(), $2, $3,
-      pg_catalog.pg_trigger_depth(), ''{{ op }}'', $4, ', shape[2], ' FROM {{ rows }} r')
-  USING base, ts, writes, shape[1];
-{%- endfor %}
   RETURN NULL;
 END $rowtap$;
 

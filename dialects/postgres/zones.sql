@@ -2,7 +2,7 @@
 SELECT page, z.*
 FROM generate_series(0, pg_relation_size('{{ changes }}') / current_setting('block_size')::int - 1, {{ pages }}) page,
 LATERAL (
-  SELECT min(pos), max(pos), count(*),
+  SELECT min(pos) - '0/0' AS lowest, max(pos) - '0/0' AS highest, count(*),
     to_json(array_agg(DISTINCT label) FILTER (WHERE label IS NOT NULL)),
     to_json(array_agg(DISTINCT member::int8) FILTER (WHERE member IS NOT NULL))
   FROM {{ changes }}

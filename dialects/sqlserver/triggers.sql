@@ -10,3 +10,4 @@ FROM sys.triggers AS g
 JOIN sys.tables AS t ON t.object_id = g.parent_id
 JOIN sys.schemas AS s ON s.schema_id = t.schema_id
 WHERE g.name LIKE N'[_]rowtap[_]%'
+{%- if let Some(names) = on %} AND t.name IN ({{ names }}){% endif %}

@@ -10,7 +10,8 @@ CREATE TABLE IF NOT EXISTS _rowtap_captures (
 CREATE TABLE IF NOT EXISTS _rowtap_change_tables (
   id BIGINT PRIMARY KEY,
   capture BIGINT NOT NULL,
-  shape LONGTEXT NOT NULL
+  shape LONGTEXT NOT NULL,
+  UNIQUE (capture, id)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin;
 
 CREATE TABLE IF NOT EXISTS _rowtap_consumers (
@@ -31,7 +32,8 @@ CREATE TABLE IF NOT EXISTS _rowtap_positions (
   taken LONGTEXT NOT NULL,
   state LONGTEXT,
   rejected LONGTEXT,
-  PRIMARY KEY (consumer, capture)
+  PRIMARY KEY (consumer, capture),
+  UNIQUE (capture, consumer)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin;
 
 CREATE TABLE IF NOT EXISTS _rowtap_journal (

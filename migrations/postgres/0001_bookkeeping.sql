@@ -16,7 +16,8 @@ CREATE TABLE rowtap.change_tables (
   capture bigint NOT NULL,
   shape text NOT NULL,
   -- The row is never updated, so this differs from its xmin only after a restore from a dump.
-  born xid8 NOT NULL DEFAULT pg_current_xact_id()
+  born xid8 NOT NULL DEFAULT pg_current_xact_id(),
+  UNIQUE (capture, id)
 );
 
 CREATE TABLE rowtap.consumers (
@@ -37,7 +38,8 @@ CREATE TABLE rowtap.positions (
   taken text NOT NULL,
   state text,
   rejected text,
-  PRIMARY KEY (consumer, capture)
+  PRIMARY KEY (consumer, capture),
+  UNIQUE (capture, consumer)
 );
 
 CREATE TABLE rowtap.journal (

@@ -10,7 +10,8 @@ CREATE TABLE _rowtap_captures (
 CREATE TABLE _rowtap_change_tables (
   id INTEGER PRIMARY KEY,
   capture INTEGER NOT NULL,
-  shape TEXT NOT NULL
+  shape TEXT NOT NULL,
+  UNIQUE (capture, id)
 );
 
 CREATE TABLE _rowtap_consumers (
@@ -31,7 +32,8 @@ CREATE TABLE _rowtap_positions (
   taken TEXT NOT NULL,
   state TEXT,
   rejected TEXT,
-  PRIMARY KEY (consumer, capture)
+  PRIMARY KEY (consumer, capture),
+  UNIQUE (capture, consumer)
 );
 
 CREATE TABLE _rowtap_journal (

@@ -14,7 +14,8 @@ CREATE TABLE rowtap.change_tables (
   capture bigint NOT NULL,
   shape nvarchar(max) NOT NULL,
   -- This differs from the table's id once the database has been rebuilt from a script or a BACPAC.
-  born int NULL DEFAULT OBJECT_ID('rowtap.change_tables')
+  born int NULL DEFAULT OBJECT_ID('rowtap.change_tables'),
+  UNIQUE (capture, id)
 );
 
 CREATE TABLE rowtap.consumers (
@@ -35,7 +36,8 @@ CREATE TABLE rowtap.positions (
   taken nvarchar(max) NOT NULL,
   state nvarchar(max) NULL,
   rejected nvarchar(max) NULL,
-  PRIMARY KEY (consumer, capture)
+  PRIMARY KEY (consumer, capture),
+  UNIQUE (capture, consumer)
 );
 
 CREATE TABLE rowtap.journal (

@@ -43,53 +43,75 @@ impl Survey {
         if captures.is_empty() {
             return Ok(Vec::new());
         }
-        let (own_tables, restored) = (source.own_tables()?, source.restored()?);
-        let mut triggers = source.own_triggers()?.into_iter().into_group_map_by(|t| ChangeTable::id_in(&t.name));
-        let mut surveys = Vec::new();
-        for capture in captures {
+        let (own_tables, restored, triggers) = (source.own_tables()?, source.restored()?, source.own_triggers(None)?);
+        let mut surveys = Self::begin(captures, triggers);
+        surveys.iter_mut().for_each(|survey| survey.missing = missing(&survey.capture, &own_tables));
+        let tables = source.describe(&Self::names(&surveys))?;
+        Ok(Self::finish(source, surveys, tables, &restored))
+    }
+
+    /// Of captures that [`Survey::take`] has found working on this connection. While they still are, this looks at
+    /// their own tables alone, so its cost does not grow with the database.
+    pub fn retake(source: &mut dyn Source, captures: Vec<Capture>) -> Result<Vec<Survey>> {
+        if captures.is_empty() {
+            return Ok(Vec::new());
+        }
+        let hooks = captures.iter().flat_map(|capture| &capture.change_tables).flat_map(|held| &held.shape.hooks);
+        let hosts = hooks.map(|hook| &hook.on).unique().cloned().collect_vec();
+        let surveys = Self::begin(captures, source.own_triggers(Some(&hosts))?);
+        let tables = source.describe_few(&Self::names(&surveys))?;
+        let surveys = Self::finish(source, surveys, tables, &[]);
+        if surveys.iter().any(|survey| matches!(survey.health, Health::Broken(_))) {
+            return Self::take(source, surveys.into_iter().map(|survey| survey.capture).collect());
+        }
+        Ok(surveys)
+    }
+
+    fn begin(captures: Vec<Capture>, triggers: Vec<Trigger>) -> Vec<Survey> {
+        let mut triggers = triggers.into_iter().into_group_map_by(|trigger| ChangeTable::id_in(&trigger.name));
+        let survey = |capture: Capture| {
             let ids = capture.change_tables.iter().map(|change_table| change_table.id);
-            surveys.push(Survey {
+            Survey {
                 table: None,
                 settings: capture.settings.clone(),
                 wanted: None,
                 triggers: ids.flat_map(|id| triggers.remove(&Some(id)).unwrap_or_default()).collect(),
-                missing: missing(&capture, &own_tables),
+                missing: Vec::new(),
                 health: Health::Good,
                 sound: true,
                 capture,
-            });
-        }
+            }
+        };
+        captures.into_iter().map(survey).collect()
+    }
+
+    /// The tables to describe.
+    fn names(surveys: &[Survey]) -> Vec<TableName> {
+        let named = surveys.iter().map(|survey| survey.capture.name());
+        named.chain(surveys.iter().filter_map(Survey::host)).unique().cloned().collect()
+    }
+
+    fn finish(source: &dyn Source, mut surveys: Vec<Survey>, tables: Vec<Table>, restored: &[i64]) -> Vec<Survey> {
         let named: HashSet<_> = surveys.iter().map(|survey| survey.capture.name().clone()).collect();
-        let names = named.iter().chain(surveys.iter().filter_map(Survey::host)).unique().cloned().collect_vec();
-        let tables: HashMap<_, _> =
-            source.describe(&names)?.into_iter().map(|table| (table.name.clone(), table)).collect();
+        let tables: HashMap<_, _> = tables.into_iter().map(|table| (table.name.clone(), table)).collect();
         for survey in &mut surveys {
             let renamed = survey.host().filter(|host| !named.contains(host)).and_then(|host| tables.get(host));
             survey.table = tables.get(survey.capture.name()).or(renamed).cloned();
             let restored = survey.capture.trusted().any(|change_table| restored.contains(&change_table.id));
             survey.judge(source, restored);
         }
-        Ok(surveys)
+        surveys
     }
 
     /// As if the table were captured, with no settings.
     pub fn uncaptured(source: &mut dyn Source, name: &TableName) -> Result<Survey> {
-        let table = source.describe(std::slice::from_ref(name))?.pop().context("it is not a table")?;
+        let table = source.describe_few(std::slice::from_ref(name))?.pop().context("it is not a table")?;
         let settings = Settings { table: name.clone(), ..Settings::default() };
         let shape = settings::shape(&settings, &table, &[])?;
         let change_tables = vec![ChangeTable { id: 0, shape: shape.clone() }];
-        let capture = Capture { id: 0, settings: settings.clone(), resends: 0, sound_from: 0, change_tables };
-        let (triggers, missing) = Default::default();
-        Ok(Survey {
-            capture,
-            table: Some(table),
-            settings,
-            wanted: Some(shape),
-            triggers,
-            missing,
-            health: Health::Good,
-            sound: true,
-        })
+        let capture = Capture { id: 0, settings, resends: 0, sound_from: 0, change_tables };
+        let survey = Self::begin(vec![capture], Vec::new()).remove(0);
+        Ok(Survey { table: Some(table), wanted: Some(shape), ..survey })
     }
 
     /// Why a DBA is needed, and the command to run.

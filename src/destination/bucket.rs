@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use super::staging::{MANIFESTS, Staging};
 use super::{Destination, Origin, Receipt};
 use crate::fault::{Passing, crash_point};
-use crate::format::{Encoding, Format};
+use crate::format::Encoding;
 use crate::model::Batch;
 
 /// A larger file goes up in parts of this size.
@@ -96,14 +96,13 @@ impl Destination for Bucket {
     }
 
     fn stage(&mut self, batch: &Batch) -> Result<()> {
-        self.encoding.check(batch)?;
         let folder = tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
         self.staged = Some((Staging::new(self.encoding, folder.path().into(), false), folder));
         self.extend(batch).map(drop)
     }
 
     fn gathers(&self) -> bool {
-        self.encoding.format == Format::Parquet
+        self.encoding.gathers()
     }
 
     fn extend(&mut self, piece: &Batch) -> Result<bool> {

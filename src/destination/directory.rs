@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::staging::Staging;
 use super::{Destination, Origin, Receipt};
 use crate::fault::crash_point;
-use crate::format::{Encoding, Format};
+use crate::format::Encoding;
 use crate::model::Batch;
 
 /// A local directory, with a folder for each table and a manifest for each batch.
@@ -75,7 +75,7 @@ impl Destination for Directory {
     }
 
     fn gathers(&self) -> bool {
-        self.encoding.format == Format::Parquet
+        self.encoding.gathers()
     }
 
     fn extend(&mut self, piece: &Batch) -> Result<bool> {

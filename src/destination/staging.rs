@@ -9,7 +9,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::format::{Encoding, Format, parquet};
+use crate::format::{Encoding, parquet};
 use crate::model::{Batch, Stream, TableName};
 
 pub(super) const MANIFESTS: &str = "_manifests";
@@ -47,7 +47,7 @@ impl Staging {
             return Ok(false);
         }
         for (index, ((first, part), path)) in batch.numbered_parts().zip(paths).enumerate() {
-            if self.encoding.format != Format::Parquet {
+            if !self.encoding.gathers() {
                 let mut file = self.create(path)?;
                 self.encoding.write(batch, part, first, &mut file)?;
                 self.finish(file, &part.stream, part.events.len())?;
@@ -103,7 +103,7 @@ impl Staging {
             "rows": rows,
             "bytes": file.metadata()?.len(),
             "sha256": hex::encode(sha256.finalize()),
-            "key": stream.key.iter().map(|index| &stream.columns[*index].name).collect::<Vec<_>>(),
+            "key": stream.key_names(),
             "columns": columns.collect::<Vec<_>>(),
         }));
         Ok(())

@@ -62,7 +62,7 @@ impl dyn Source + '_ {
         let mut answers = Vec::new();
         for group in change_tables.chunks(200) {
             let test = |(change_table, taken): &(&ChangeTable, &Taken)| {
-                sql::sql!("CASE WHEN EXISTS (SELECT 1 FROM {}) THEN 1 ELSE 0 END", self.untaken(change_table, taken))
+                sql::sql!("CASE WHEN {} THEN 1 ELSE 0 END", self.is_occupied(change_table, taken))
             };
             let row = self.query(&format!("SELECT {}", sql::Sql::list(group.iter().map(test))))?.concat();
             answers.extend(row.iter().map(|answer| answer.as_deref() == Some("1")));
@@ -127,10 +127,16 @@ pub trait Catalog {
     /// Those of `names` that are tables. Takes no lock that a writer would wait for.
     fn describe(&mut self, names: &[TableName]) -> Result<Vec<Table>>;
 
+    /// As [`Self::describe`], at a cost that does not grow with the other tables. Their facts may lag by a moment.
+    fn describe_few(&mut self, names: &[TableName]) -> Result<Vec<Table>> {
+        self.describe(names)
+    }
+
     /// The stems of rowtap's bookkeeping and change tables.
     fn own_tables(&mut self) -> Result<BTreeSet<String>>;
 
-    fn own_triggers(&mut self) -> Result<Vec<Trigger>>;
+    /// At least those that are `on` these tables, or else all.
+    fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>>;
 
     /// The ids of change tables whose rows came from another server, and cannot be ordered on this one.
     fn restored(&mut self) -> Result<Vec<i64>> {

@@ -2,7 +2,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use super::sql::Sql;
+use super::sql::{Sql, sql};
 use crate::model::{
     ChangeTable, Column, Committed, Cursor, Entry, Extent, Images, Layout, Span, Table, TableName, Taken,
 };
@@ -60,6 +60,16 @@ pub trait Reader {
 
     /// What follows FROM in a query of those rows.
     fn untaken(&self, change_table: &ChangeTable, taken: &Taken) -> Sql;
+
+    /// A condition that holds if there may be any.
+    fn is_occupied(&self, change_table: &ChangeTable, taken: &Taken) -> Sql {
+        sql!("EXISTS (SELECT 1 FROM {})", self.untaken(change_table, taken))
+    }
+
+    /// Follows the purge of the last cuts, outside any view.
+    fn tidy(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// What a cut found in one change table.
@@ -93,16 +103,27 @@ pub struct ReadRequest<'a> {
     pub cursor: Option<(&'a [Column], &'a Cursor)>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Slab {
     /// By position.
     pub entries: Vec<Entry>,
     pub images: Images,
+    /// How many of the rows gave two entries.
+    pub paired: usize,
     /// Nothing that was asked for lies past it.
     pub last: bool,
 }
 
 impl Slab {
+    pub(super) fn new(request: &ReadRequest<'_>) -> Self {
+        Self {
+            entries: Vec::with_capacity(request.rows * 3 / 2),
+            images: Images::with_room(SLAB_BYTES),
+            paired: 0,
+            last: false,
+        }
+    }
+
     pub(super) fn is_full(&self, request: &ReadRequest<'_>) -> bool {
         self.images.bytes() >= SLAB_BYTES && self.entries.len() >= request.at_least
     }
@@ -125,12 +146,18 @@ pub struct ScanRequest<'a> {
     pub after: Option<&'a Cursor>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Chunk {
     pub images: Images,
     pub rows: Vec<Span>,
     /// The engine's number for each row, when that is the walk.
     pub row_numbers: Vec<i64>,
+}
+
+impl Default for Chunk {
+    fn default() -> Self {
+        Self { images: Images::with_room(SLAB_BYTES), rows: Vec::new(), row_numbers: Vec::new() }
+    }
 }
 
 /// The size of a change table's backlog.

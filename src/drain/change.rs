@@ -9,6 +9,8 @@ use crate::model::{Entry, Images, Mark, Op, Span, Stream};
 /// Why a table's changes cannot be delivered as they were logged.
 pub(super) type Doubt = &'static str;
 
+pub(super) const UNRECORDED: Doubt = "a trigger could not record a change";
+
 /// One step in the history of one key. An update that changes the key is two.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Change {
@@ -16,7 +18,7 @@ pub(super) struct Change {
     pub op: Option<Op>,
     pub before: Option<Span>,
     pub after: Option<Span>,
-    /// The index of the last entry that it was made from.
+    /// The index of the entry that it was made from: of an update, the new half.
     pub entry: usize,
     /// The positions of its first and last entries. No batch may end between them.
     pub at: u64,
@@ -30,7 +32,8 @@ pub(super) struct Change {
     pub late: bool,
 }
 
-/// Pairs the two halves of each update. One whose second half is not in `entries` reaches past every position.
+/// Pairs the two halves of each update, whichever comes first. One whose other half is not in `entries` reaches past
+/// every position.
 pub(super) fn pair(entries: &[Entry], images: &Images, streams: &[Arc<Stream>]) -> Result<Vec<Change>, Doubt> {
     let mut changes = Vec::with_capacity(entries.len());
     let mut waiting: HashMap<u64, usize> = HashMap::default();
@@ -61,20 +64,28 @@ pub(super) fn pair(entries: &[Entry], images: &Images, streams: &[Arc<Stream>]) 
             Mark::Delete => changes.push(half(index, Some(Op::Delete))),
             Mark::Truncate => changes.push(half(index, Some(Op::Truncate))),
             Mark::Void => changes.push(half(index, None)),
-            Mark::Old if !waiting.contains_key(&entry.writer) => drop(waiting.insert(entry.writer, index)),
-            Mark::New if let Some(old) = waiting.remove(&entry.writer) => {
-                let (old, new) = (half(old, Some(Op::Delete)), half(index, Some(Op::Insert)));
-                let whole = Change { at: old.at, ..new };
+            Mark::Old | Mark::New => {
+                let Some(other) = waiting.remove(&entry.writer) else {
+                    waiting.insert(entry.writer, index);
+                    continue;
+                };
+                let (old, new) = match (entries[other].mark, entry.mark) {
+                    (Mark::Old, Mark::New) => (other, index),
+                    (Mark::New, Mark::Old) => (index, other),
+                    _ => return Err(UNRECORDED),
+                };
+                let (old, new) = (half(old, Some(Op::Delete)), half(new, Some(Op::Insert)));
+                let whole = Change { at: entries[other].at, reach: entry.at, ..new };
                 if old.identity == new.identity && old.scanned == new.scanned {
                     changes.push(Change { op: Some(Op::Update), before: old.before, ..whole });
                 } else {
-                    changes.extend([Change { entry: index, reach: new.at, ..old }, whole]);
+                    changes.extend([Change { entry: whole.entry, at: whole.at, reach: whole.reach, ..old }, whole]);
                 }
             }
-            Mark::Old | Mark::New | Mark::Lost => return Err("a trigger could not record a change"),
+            Mark::Lost => return Err(UNRECORDED),
         }
     }
-    changes.extend(waiting.into_values().map(|old| Change { reach: u64::MAX, ..half(old, None) }));
+    changes.extend(waiting.into_values().map(|first| Change { reach: u64::MAX, ..half(first, None) }));
     Ok(changes)
 }
 

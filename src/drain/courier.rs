@@ -11,12 +11,13 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::parcel::Parcel;
+use super::pipeline::beside;
 use super::{DEFAULT_BATCH_SIZE, Summary};
 use crate::bookkeeping::{Consumer, JournalEntry, Seconds, Subscription};
 use crate::destination::Destination;
 use crate::dialect::Source;
 use crate::fault::{Rejected, crash_point};
-use crate::model::{Batch, Op};
+use crate::model::{Batch, Part};
 
 /// The most events in a batch that its destination gathers, unless the user says.
 const GATHERED_BATCH_SIZE: usize = 1_000_000;
@@ -114,12 +115,7 @@ impl<'a> Courier<'a> {
     fn take(&mut self, parcel: &mut Parcel) -> Result<()> {
         let Parcel { batch, scanned, .. } = &*parcel;
         // Recovery needs a snapshot's new start to be settled before its truncate is sent.
-        let restarts = || {
-            batch
-                .parts
-                .iter()
-                .any(|part| part.begins && part.events.first().is_some_and(|event| event.op == Op::Truncate))
-        };
+        let restarts = || batch.parts.iter().any(Part::restarts);
         let joins = self.open.as_ref().is_some_and(|open| {
             let alike = if batch.parts.is_empty() {
                 batch.consistent
@@ -152,14 +148,9 @@ impl<'a> Courier<'a> {
         (parcel.batch.number, parcel.batch.offset, self.open) = (number, 0, None);
         let Self { books, destination, consumer, delivered, summary: Summary { seconds, .. }, .. } = self;
         let Seconds { writing, purging, .. } = seconds;
-        std::thread::scope(|scope| {
-            let purge =
-                delivered.take().map(|entry| scope.spawn(move || timed(purging, || settle(*books, consumer, &entry))));
-            let staged = timed(writing, || destination.stage(&parcel.batch));
-            purge
-                .map_or(Ok(()), |purge| purge.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .and(staged)
-        })?;
+        let purge = delivered.take().map(|entry| move || timed(purging, || settle(*books, consumer, &entry)));
+        let (purged, staged) = beside(purge, || timed(writing, || destination.stage(&parcel.batch)));
+        purged.transpose().and(staged)?;
         self.open.insert(Open::default()).add(std::mem::take(parcel));
         Ok(())
     }

@@ -7,13 +7,14 @@ use anyhow::Result;
 use super::change::{self, Change, Doubt};
 use super::order;
 use super::overlap::{self, Overlaps};
+use super::packing::Packing;
 use super::parcel::Packer;
+use super::pipeline::beside;
 use super::scan::Audit;
-use super::tally::Delta;
 use super::tap::{Cut, Tap};
 use crate::bookkeeping::Position;
 use crate::dialect::{Backlog, ReadRequest, SLAB_BYTES, Slab, Source};
-use crate::model::{ChangeTable, Event, Extent, Layout, Mark, Op, Stream};
+use crate::model::{ChangeTable, Layout, Mark, Stream};
 
 /// The end of a slab is read again with the next, in case a change that follows belongs ahead of it.
 const HELD_BACK: usize = 256;
@@ -53,6 +54,15 @@ pub(super) struct Feed<'a, 'p> {
     pub treatment: Treatment,
 }
 
+/// What can be delivered of a slab.
+struct Plan {
+    streams: Vec<Arc<Stream>>,
+    changes: Vec<Change>,
+    may_end: Vec<bool>,
+    /// Why nothing can follow.
+    doubt: Option<Doubt>,
+}
+
 impl Feed<'_, '_> {
     /// Stops at the first change that cannot be delivered, and says why. Only a resend can replace it.
     pub fn cut(&mut self, cut: &Cut) -> Result<Option<Doubt>> {
@@ -71,7 +81,7 @@ impl Feed<'_, '_> {
         &mut self,
         change_table: &ChangeTable,
         backlog: &Backlog,
-        mut after: u64,
+        after: u64,
         through: u64,
     ) -> Result<Option<Doubt>> {
         let mut layouts = Vec::new();
@@ -84,55 +94,75 @@ impl Feed<'_, '_> {
         let streams: Vec<_> = layouts.iter().map(stream).collect();
         let scan = self.tap.position.scan.as_ref().and_then(|scan| scan.after.clone());
         let cursor = self.tap.walk.clone().zip(scan.or(self.audit.as_ref().and_then(|audit| audit.after.clone())));
-        let (mut pace, mut at_least, mut overlaps) = (Pace::FIRST, 1, Overlaps::default());
+        let cursor = cursor.as_ref().map(|(walk, cursor)| (&walk[..], cursor));
+        let (mut pace, mut overlaps) = (Pace::FIRST, Overlaps::default());
+        let mut request =
+            ReadRequest { change_table, layouts: &layouts, after, through, rows: pace.0, at_least: 1, cursor };
+        let mut next = (!self.packer.outlet.rejects(self.tap.id())).then(|| self.source.read(&request));
 
-        while !self.packer.outlet.rejects(self.tap.id()) {
-            let cursor = cursor.as_ref().map(|(walk, cursor)| (&walk[..], cursor));
-            let rows = pace.0.max(at_least);
-            let request = ReadRequest { change_table, layouts: &layouts, after, through, rows, at_least, cursor };
-            let mut slab = self.source.read(&request)?;
-            pace = pace.after(slab.entries.len(), slab.images.bytes());
-            let Some(end) = slab.entries.last().map(|entry| entry.at) else { return Ok(None) };
-
-            if self.treatment == Treatment::Discard {
-                self.packer.make_room(None, None)?;
-                self.conclude(change_table, after, end, slab.entries.len());
-                after = end;
-            } else {
-                // What precedes an unusable row is sound, and is all that can be delivered.
-                let unusable =
-                    |layout: usize, mark| mark == Mark::Lost || (mark != Mark::Truncate && streams[layout].is_none());
-                let sound = slab.entries.iter().position(|entry| unusable(entry.layout, entry.mark));
-                slab.entries.truncate(sound.unwrap_or(usize::MAX));
-                let current = self.tap.stream_of(self.tap.shape().captured().cloned().collect());
-                let streams =
-                    streams.iter().map(|stream| stream.clone().or(current.clone())).collect::<Option<Vec<_>>>();
-                let Some(streams) = streams else { return Ok(Some("its key has changed")) };
-                for entry in &slab.entries {
-                    self.tap.check_size(&streams[entry.layout], &slab.images, entry.image)?;
-                }
-                let changes = match self.arrange(&slab, &streams, backlog, &overlaps) {
-                    Ok(changes) => changes,
+        while let Some(mut slab) = next.take().transpose()?.filter(|slab| !slab.entries.is_empty()) {
+            pace = pace.after(slab.entries.len() - slab.paired, slab.images.bytes());
+            let plan = match self.treatment {
+                Treatment::Discard => None,
+                Treatment::Deliver => match self.plan(&mut slab, &streams, backlog, &overlaps)? {
+                    Ok(plan) => Some(plan),
                     Err(doubt) => return Ok(Some(doubt)),
-                };
-                let may_end = change::boundaries(&changes);
-                let reorders = backlog.transactions || backlog.marks_stale || self.tap.loose_key;
-                let held = if slab.last || sound.is_some() || !reorders { 0 } else { HELD_BACK.min(changes.len() / 4) };
-                let taken = may_end[..changes.len() - held].iter().rposition(|may| *may).map_or(0, |last| last + 1);
-                let consumed = self.pack(change_table, &slab, &streams, &changes[..taken], &may_end, after)?;
-                if sound.is_some() || (slab.last && taken < changes.len()) {
-                    return Ok(Some("a trigger could not record a change"));
-                } else if backlog.transactions && !slab.last {
-                    overlaps.consume(&slab.entries[..consumed], &changes[..taken]);
+                },
+            };
+            let reach = plan.as_ref().map_or(through, |plan| plan.changes.iter().map(|c| c.reach).max().unwrap_or(0));
+            let consumed = &slab.entries[..slab.entries.partition_point(|entry| entry.at <= reach)];
+            let (after, doubt) = (request.after, plan.as_ref().and_then(|plan| plan.doubt));
+            request.after = consumed.last().map_or(after, |entry| entry.at);
+            request.at_least = if consumed.is_empty() { slab.entries.len() * 2 } else { 1 };
+            request.rows = pace.0.max(request.at_least);
+
+            let Self { source, packer, tap, audit, .. } = self;
+            let goes_on = !slab.last && doubt.is_none() && !packer.outlet.rejects(tap.id());
+            let extent = source.extent(change_table, after, request.after, consumed.len() as u64);
+            let mut packing = Packing { packer, tap, audit: audit.as_deref_mut(), extent };
+            // The source sends the next slab while this one is packed, and while its parcel waits for the courier.
+            let (read, packed) = beside(goes_on.then_some(|| source.read(&request)), || {
+                let Some(Plan { streams, changes, may_end, .. }) = &plan else { return packing.discard() };
+                if backlog.transactions && goes_on {
+                    overlaps.consume(consumed, changes);
                 }
-                after = consumed.checked_sub(1).map_or(after, |last| slab.entries[last].at);
-                at_least = if consumed == 0 { slab.entries.len() * 2 } else { 1 };
-            }
-            if slab.last {
-                break;
+                packing.pack(&slab, streams, changes, may_end)
+            });
+            next = read;
+            if packed.map(|()| doubt.is_some())? {
+                return Ok(doubt);
             }
         }
         Ok(None)
+    }
+
+    /// `streams` has one for each layout whose rows can be delivered. Drops the slab's entries from the first that cannot.
+    fn plan(
+        &self,
+        slab: &mut Slab,
+        streams: &[Option<Arc<Stream>>],
+        backlog: &Backlog,
+        overlaps: &Overlaps,
+    ) -> Result<Result<Plan, Doubt>> {
+        let unusable =
+            |layout: usize, mark| mark == Mark::Lost || (mark != Mark::Truncate && streams[layout].is_none());
+        let sound = slab.entries.iter().position(|entry| unusable(entry.layout, entry.mark));
+        slab.entries.truncate(sound.unwrap_or(usize::MAX));
+        let current = self.tap.stream_of(self.tap.shape().captured().cloned().collect());
+        let streams = streams.iter().map(|stream| stream.clone().or(current.clone())).collect::<Option<Vec<_>>>();
+        let Some(streams) = streams else { return Ok(Err("its key has changed")) };
+        for entry in &slab.entries {
+            self.tap.check_size(&streams[entry.layout], &slab.images, entry.image)?;
+        }
+        Ok(self.arrange(slab, &streams, backlog, overlaps).map(|mut changes| {
+            let may_end = change::boundaries(&changes);
+            let reorders = backlog.transactions || backlog.marks_stale || self.tap.loose_key;
+            let held = if slab.last || sound.is_some() || !reorders { 0 } else { HELD_BACK.min(changes.len() / 4) };
+            let taken = may_end[..changes.len() - held].iter().rposition(|may| *may).map_or(0, |last| last + 1);
+            let doubt = (sound.is_some() || (slab.last && taken < changes.len())).then_some(change::UNRECORDED);
+            changes.truncate(taken);
+            Plan { streams, changes, may_end, doubt }
+        }))
     }
 
     fn arrange(
@@ -164,81 +194,4 @@ impl Feed<'_, '_> {
         }
         Ok(changes)
     }
-
-    /// Packs `changes`, the first of the slab's, and returns how many of its entries they were made from.
-    fn pack(
-        &mut self,
-        change_table: &ChangeTable,
-        slab: &Slab,
-        streams: &[Arc<Stream>],
-        changes: &[Change],
-        may_end: &[bool],
-        mut after: u64,
-    ) -> Result<usize> {
-        let layout = |change: &Change| slab.entries[change.entry].layout;
-        let scan = self.tap.position.scan.clone();
-        let audited = self.audit.as_ref().is_some_and(|audit| audit.after.is_some());
-        let (mut next, mut consumed) = (0, 0);
-        while next < changes.len() {
-            let stream = &streams[layout(&changes[next])];
-            self.packer.make_room(Some(stream), None)?;
-            let (mut sent, mut found, mut through) = (Delta::new(stream), Delta::new(stream), after);
-            let (first, filter) = (next, self.tap.filter(stream)?);
-            loop {
-                let change = &changes[next];
-                through = through.max(change.reach);
-                for event in events(change, slab.entries[change.entry].ts) {
-                    if scan.is_none() || change.scanned {
-                        sent.add(&event, &slab.images);
-                        self.packer.sift(stream, filter.as_ref(), event, &slab.images);
-                    } else if scan.as_ref().is_some_and(|scan| scan.overshot)
-                        && let Some(event) =
-                            filter.as_ref().map_or(Some(event), |filter| filter.sift(event, &slab.images))
-                        && event.op == Op::Delete
-                    {
-                        self.packer.sift(stream, None, event, &slab.images);
-                    }
-                    if audited && change.scanned {
-                        found.add(&event, &slab.images);
-                    }
-                }
-                next += 1;
-                let Some(following) = changes.get(next) else { break };
-                let splits = following.op == Some(Op::Delete)
-                    && following.entry == changes.get(next + 1).map_or(usize::MAX, |c| c.entry);
-                let full = self.packer.is_full() || (splits && self.packer.room() == 1);
-                if may_end[next - 1] && (full || layout(following) != layout(&changes[first])) {
-                    break;
-                }
-            }
-            self.tap.position.tally.iter_mut().for_each(|tally| sent.apply(tally));
-            self.audit.iter_mut().for_each(|audit| found.apply(&mut audit.tally));
-            let rows = slab.entries[consumed..].partition_point(|entry| entry.at <= through);
-            self.conclude(change_table, after, through, rows);
-            (after, consumed) = (through, consumed + rows);
-            if next < changes.len() {
-                self.packer.flush()?;
-            }
-        }
-        Ok(consumed)
-    }
-
-    fn conclude(&mut self, change_table: &ChangeTable, after: u64, through: u64, rows: usize) {
-        self.packer
-            .purge(Extent { capture: self.tap.id(), ..self.source.extent(change_table, after, through, rows as u64) });
-        self.packer.advance(self.tap.id(), &self.tap.position);
-    }
-}
-
-/// An update of a row without a key is a delete and an insert.
-fn events(change: &Change, ts: i64) -> impl Iterator<Item = Event> {
-    let event = |op, before, after| Some(Event { op, ts, tx: change.tx, before, after });
-    let events = match change.op {
-        Some(Op::Update) if !change.keyed => {
-            [event(Op::Delete, change.before, None), event(Op::Insert, None, change.after)]
-        }
-        Some(op) => [event(op, change.before, change.after), None],
-        None => [None, None],
-    };
-    events.into_iter().flatten()
 }

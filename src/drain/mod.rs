@@ -12,6 +12,7 @@ mod enrol;
 mod feed;
 mod order;
 mod overlap;
+mod packing;
 mod parcel;
 mod peek;
 mod pipeline;

@@ -132,6 +132,9 @@ impl<'a> Packer<'a> {
     pub fn sift(&mut self, stream: &Arc<Stream>, filter: Option<&Filter>, event: Event, images: &Images) {
         let Some(event) = filter.map_or(Some(event), |filter| filter.sift(event, images)) else { return };
         let batch = &mut self.open.batch;
+        if self.open.events == 0 {
+            batch.images = Images::with_room(BATCH_BYTES);
+        }
         let [before, after] =
             [event.before, event.after].map(|span| span.map(|span| batch.images.copy(images.get(span))));
         self.part(stream).events.push(Event { before, after, ..event });

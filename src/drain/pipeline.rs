@@ -27,22 +27,20 @@ impl Pipeline<'_> {
         read: impl FnOnce(&mut Pipeline<'_>) -> T,
     ) -> Result<(T, Duration)> {
         let ((parcels, inbox), (done, settled), rejected) = (sync_channel(0), channel(), courier.rejected.clone());
-        std::thread::scope(|scope| {
-            let delivery = scope.spawn(move || {
-                for parcel in inbox {
-                    match parcel {
-                        Some(parcel) => courier.deliver(parcel)?,
-                        None => courier.close().map(|()| done.send(()).unwrap_or(()))?,
-                    }
+        let deliver = move || {
+            for parcel in inbox {
+                match parcel {
+                    Some(parcel) => courier.deliver(parcel)?,
+                    None => courier.close().map(|()| done.send(()).unwrap_or(()))?,
                 }
-                courier.close()
-            });
+            }
+            courier.close()
+        };
+        let (delivered, (read, ended, waited)) = beside(Some(deliver), || {
             let mut pipeline = Pipeline { parcels, settled, rejected, options, waited: Duration::ZERO };
-            let (read, ended, waited) = (read(&mut pipeline), Instant::now(), pipeline.waited);
-            drop(pipeline);
-            let delivered = delivery.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            delivered.map(|()| (read, waited + ended.elapsed()))
-        })
+            (read(&mut pipeline), Instant::now(), pipeline.waited)
+        });
+        delivered.transpose().map(|_| (read, waited + ended.elapsed()))
     }
 
     fn hand_over(&mut self, parcel: Option<Parcel>) -> Result<()> {
@@ -74,6 +72,14 @@ impl Outlet for Pipeline<'_> {
     fn rejects(&self, capture: i64) -> bool {
         self.rejected.contains(capture)
     }
+}
+
+/// Runs `aside`, if there is one, on a thread of its own while `main` runs.
+pub(super) fn beside<A: Send, M>(aside: Option<impl FnOnce() -> A + Send>, main: impl FnOnce() -> M) -> (Option<A>, M) {
+    std::thread::scope(|scope| {
+        let (thread, main) = (aside.map(|aside| scope.spawn(aside)), main());
+        (thread.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))), main)
+    })
 }
 
 /// The outlet takes no more, for a reason that it reports itself.

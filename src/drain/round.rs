@@ -15,9 +15,9 @@ use super::feed::{Feed, Treatment};
 use super::parcel::Packer;
 use super::pipeline::Closed;
 use super::scan::Rows;
-use super::tap::{Cut, Tap};
+use super::tap::{Cut, Surveyor, Tap};
 use super::watch::Watch;
-use crate::bookkeeping::{Capture, Consumer, INSTALL_LOCK, Position, Subscription};
+use crate::bookkeeping::{INSTALL_LOCK, Position};
 use crate::capture::Survey;
 use crate::dialect::{SLAB_BYTES, Source};
 use crate::fault::Passing;
@@ -27,7 +27,7 @@ use crate::model::TableName;
 const TABLES_A_ROUND: usize = 25;
 
 /// A table that must be sent again more often than this in one drain is left for the next.
-const MOST_RESENDS: u32 = 3;
+pub(super) const MOST_RESENDS: u32 = 3;
 
 /// Any scan that began after the drain did has seen what the drain must deliver. The second is for what
 /// happened during the first.
@@ -87,14 +87,17 @@ impl<'a> Drain<'a> {
     fn round_of_all(&mut self, watch: Option<&Watch>) -> Result<VecDeque<Due>> {
         self.open_round(&[])?;
         let occupied = watch.map(|watch| watch.occupied(self.source)).transpose()?.flatten();
-        let mut taps = self.taps(occupied.as_deref().unwrap_or(self.wanted))?;
+        let mut taps = match occupied {
+            Some(occupied) => self.taps(&occupied, Survey::retake)?,
+            None => self.taps(self.wanted, Survey::take)?,
+        };
         if taps.iter().any(|tap| !tap.is_working()) {
             // An install that is halfway looks like a fault, so look again with installs kept out.
             self.source.close_view()?;
             if !self.source.lock(INSTALL_LOCK)? {
                 return Err(Passing::Busy("an install is running; try again when it has finished".into()).into());
             }
-            taps = self.open_round(&[]).and_then(|()| self.taps(self.wanted))?;
+            taps = self.open_round(&[]).and_then(|()| self.taps(self.wanted, Survey::take))?;
             self.source.unlock(INSTALL_LOCK)?;
         }
         let (mut due, mut cuts) = (VecDeque::new(), Vec::new());
@@ -174,7 +177,7 @@ impl<'a> Drain<'a> {
         let (ids, names): (Vec<_>, Vec<_>) = group.iter().map(|table| (table.id, table.name.clone())).unzip();
         let (mut again, mut chunks, mut bytes) = (Vec::new(), Vec::new(), 0);
         self.open_round(&names)?;
-        for mut tap in self.taps(&ids)? {
+        for mut tap in self.taps(&ids, Survey::retake)? {
             if !tap.is_working() || !self.needs_scan(&mut tap) {
                 continue;
             } else if bytes >= SLAB_BYTES || (tap.walk.is_none() && group.len() > 1) {
@@ -244,19 +247,9 @@ impl<'a> Drain<'a> {
         self.source.open_view(pinned)
     }
 
-    fn taps(&mut self, ids: &[i64]) -> Result<Vec<Tap>> {
+    fn taps(&mut self, ids: &[i64], survey: Surveyor) -> Result<Vec<Tap>> {
         let ids: Vec<_> = ids.iter().copied().filter(|id| !self.packer.outlet.rejects(*id)).collect();
-        let (captures, subscriptions) =
-            (Capture::load(self.source, Some(&ids))?, Subscription::to(self.source, Some(&ids))?);
-        let mut own: HashMap<_, _> =
-            subscriptions.into_iter().filter(|s| s.consumer == self.consumer).map(|own| (own.capture, own)).collect();
-        let mut stored = Consumer::positions(self.source, self.consumer, Some(&ids))?;
-        let surveys = Survey::take(self.source, captures)?;
-        let tap = |survey: Survey| {
-            let id = survey.capture.id;
-            Tap::new(self.source, survey, self.positions.get(&id).cloned().or(stored.remove(&id)), own.remove(&id))
-        };
-        Ok(surveys.into_iter().map(tap).collect())
+        Tap::load(self.source, self.consumer, &ids, survey, &self.positions)
     }
 
     fn end_round(&mut self, mut tap: Tap) -> Option<Due> {

@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use super::courier::Courier;
 use super::parcel::Packer;
 use super::pipeline::{Closed, Pipeline};
-use super::round::Drain;
+use super::round::{Drain, MOST_RESENDS};
 use super::watch::{Wake, Watch};
 use super::{Options, Progress, Summary, enrol, recovery};
 use crate::bookkeeping::{Consumer, Format, Outcome, Run};
@@ -78,15 +78,22 @@ impl Shift<'_> {
                 self.wanted = enrol::tables(&mut self.courier, self.options, (number == 0).then_some(self.progress))?;
             }
             let mut pass = self.pass(watch.as_ref())?;
-            let whole = !pass.cut_short && watch.as_ref().is_none_or(|watch| watch.whole);
-            if whole && enrol::resend_what_is_wanted(&mut self.courier, &self.wanted, self.progress)? {
-                pass.absorb(&self.pass(None)?);
+            let mut whole = !pass.cut_short && watch.as_ref().is_none_or(|watch| watch.whole);
+            // A copy's columns may change again while it is being sent.
+            for _ in 0..MOST_RESENDS {
+                if whole && enrol::resend_what_is_wanted(&mut self.courier, &self.wanted, self.progress)? {
+                    pass.absorb(&self.pass(None)?);
+                    whole = pass.is_complete();
+                }
             }
             if watch.is_some() {
                 pass.attention.extend(troubles.0.clone());
                 pass.unfinished.extend(troubles.1.clone());
             }
             self.count(&pass, total);
+            if !pass.cut_short {
+                self.source.tidy()?;
+            }
             let troubled = (&pass.attention, &pass.unfinished) != (&troubles.0, &troubles.1);
             let logs = self.options.follow
                 && (number == 0 || troubled || (self.unlogged.batches > 0 && logged.elapsed() >= LOG_EVERY));
@@ -114,7 +121,8 @@ impl Shift<'_> {
             } else {
                 Duration::ZERO
             };
-            let interval = self.options.interval.unwrap_or(self.courier.destination.interval().max(gathering));
+            let interval =
+                self.options.interval.unwrap_or(self.courier.destination.interval().max(gathering).max(watching.rest));
             self.options.sleep(interval.saturating_sub(started.elapsed()));
             match watching.wait(self.source, self.options, full_pass_due)? {
                 Wake::Changes => watch = Some(watching),

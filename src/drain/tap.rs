@@ -1,10 +1,11 @@
 //! One table as a drain sees it in one view.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use crate::bookkeeping::{Position, Scan, Subscription, Tally};
+use crate::bookkeeping::{Capture, Consumer, Position, Scan, Subscription, Tally};
 use crate::capture::{Health, Survey};
 use crate::dialect::{Backlog, Source};
 use crate::model::{
@@ -26,7 +27,30 @@ pub(super) struct Tap {
     database: Option<String>,
 }
 
+/// [`Survey::take`] or [`Survey::retake`].
+pub(super) type Surveyor = fn(&mut dyn Source, Vec<Capture>) -> Result<Vec<Survey>>;
+
 impl Tap {
+    /// Those of the captures `ids` that still exist. Positions that have `moved` come before the stored ones.
+    pub fn load(
+        source: &mut dyn Source,
+        consumer: &str,
+        ids: &[i64],
+        survey: Surveyor,
+        moved: &BTreeMap<i64, Position>,
+    ) -> Result<Vec<Self>> {
+        let (captures, subscriptions) = (Capture::load(source, Some(ids))?, Subscription::to(source, Some(ids))?);
+        let mut own: HashMap<_, _> =
+            subscriptions.into_iter().filter(|s| s.consumer == consumer).map(|own| (own.capture, own)).collect();
+        let mut stored = Consumer::positions(source, consumer, Some(ids))?;
+        let surveys = survey(source, captures)?;
+        let tap = |survey: Survey| {
+            let id = survey.capture.id;
+            Self::new(source, survey, moved.get(&id).cloned().or(stored.remove(&id)), own.remove(&id))
+        };
+        Ok(surveys.into_iter().map(tap).collect())
+    }
+
     /// Without a `position`, the consumer has nothing of the table yet.
     pub fn new(
         source: &dyn Source,

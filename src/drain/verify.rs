@@ -1,6 +1,8 @@
 //! Reads a source's tables, and their pending changes, for a copy to be compared with.
 
-use anyhow::{Result, bail, ensure};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use super::feed::{Feed, Pace, Treatment};
@@ -33,28 +35,35 @@ pub fn verify(
 ) -> Result<()> {
     let (source, consumer) = (&mut *address.connect()?, &Consumer::parse_name(&request.consumer)?);
     let format = Format::load(source)?;
-    let (mut captures, mut own) = (Default::default(), Vec::new());
+    let (mut captures, mut own) = (BTreeMap::new(), BTreeMap::new());
     let source_id = format.as_ref().map_or(String::new(), |format| format.source_id.clone());
     let origin = Origin::new(source_id, address.place()?, consumer, source.implicit_schema());
     if format.is_some() {
         Consumer::load(source, Some(consumer))?
             .iter()
             .try_for_each(|stored| enrol::check_tie(stored, copy, &origin))?;
-        (captures, own) = (Capture::names(source)?, Subscription::of(source, consumer)?.into_keys().collect());
+        (captures, own) = (Capture::names(source)?, Subscription::of(source, consumer)?);
     }
     let mut names = capture::named(source, &request.tables)?;
     copy.open_to_check(&origin, request.repair)?;
     if request.tables.is_empty() {
         let captured =
-            captures.iter().filter(|(id, _)| own.is_empty() || own.contains(id)).map(|(_, name)| name.clone());
-        let present = capture::named(source, &["*".into()])?;
+            captures.iter().filter(|(id, _)| own.is_empty() || own.contains_key(id)).map(|(_, name)| name.clone());
+        let present: HashSet<_> = capture::named(source, &["*".into()])?.into_iter().collect();
         names =
             captured.chain(copy.sources().into_iter().filter(|name| present.contains(name))).sorted().dedup().collect();
         ensure!(!names.is_empty(), "no table is captured or copied yet; name the tables to verify, or '*' for all");
     }
+    let surveys = format.is_some().then(|| Capture::load(source, None)).transpose()?.unwrap_or_default();
+    let surveys = Survey::take(source, surveys)?.into_iter();
+    let found: HashMap<_, _> =
+        surveys.map(|survey| (survey.capture.name().clone(), (survey.capture.id, survey.attention()))).collect();
     for name in &names {
-        let capture = captures.iter().find(|(_, captured)| *captured == name).map(|(id, _)| *id);
-        let result = Verifier { source, name, capture, consumer, progress }.verify(copy, request.repair);
+        let result = match found.get(name) {
+            Some((_, Some(reason))) => Err(anyhow!("{reason}")),
+            found => Verifier { source, name, capture: found.map(|(id, _)| *id), consumer, progress }
+                .verify(copy, request.repair),
+        };
         source.close_view()?;
         match result {
             Err(error) if Passing::is_unreachable(&error) => return Err(error),
@@ -108,15 +117,11 @@ impl Verifier<'_> {
             let survey = Survey::uncaptured(self.source, self.name)?;
             return Ok(Tap::new(self.source, survey, None, None));
         };
-        let captures = Capture::load(self.source, Some(&[id]))?;
-        let Some(survey) = Survey::take(self.source, captures)?.pop() else { bail!("it was uninstalled meanwhile") };
-        if let Some(reason) = survey.attention() {
+        let taps = Tap::load(self.source, self.consumer, &[id], Survey::retake, &BTreeMap::new())?;
+        let Some(tap) = taps.into_iter().next() else { bail!("it was uninstalled meanwhile") };
+        if let Some(reason) = tap.survey.attention() {
             bail!(reason);
         }
-        let position = Consumer::positions(self.source, self.consumer, Some(&[id]))?.remove(&id);
-        let subscription =
-            Subscription::to(self.source, Some(&[id]))?.into_iter().find(|own| own.consumer == self.consumer);
-        let tap = Tap::new(self.source, survey, position, subscription);
         let due = tap.position.scan.is_some() || tap.resend_requested() || tap.break_with_the_past().is_some();
         ensure!(!due, unsettled());
         Ok(tap)

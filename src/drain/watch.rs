@@ -15,6 +15,11 @@ use crate::model::Taken;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
+/// A look this slow has read past many dead rows, as a pass does twice more. Passes are then spaced so that this takes
+/// a quarter of the time.
+const COSTLY_LOOK: Duration = Duration::from_millis(250);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+
 pub(super) enum Wake {
     Changes,
     /// It is time to look at every table, or `install` has run.
@@ -31,6 +36,8 @@ pub(super) struct Watch {
     last_id: i64,
     /// As it was before the last look.
     stamp: Option<String>,
+    /// The least time between passes, if looking for changes has become costly.
+    pub rest: Duration,
 }
 
 impl Watch {
@@ -42,7 +49,14 @@ impl Watch {
                 && capture.name().schema.iter().all(|schema| Some(schema) == name.schema.as_ref())
         };
         captures.retain(|capture| !troubled.iter().any(|name| is(capture, name)));
-        Ok(Self { consumer: consumer.to_owned(), captures, whole: troubled.is_empty(), last_id, stamp: None })
+        Ok(Self {
+            consumer: consumer.to_owned(),
+            captures,
+            whole: troubled.is_empty(),
+            last_id,
+            stamp: None,
+            rest: Duration::ZERO,
+        })
     }
 
     /// The captures that have changes, or `None` if they are no longer as they were.
@@ -74,7 +88,11 @@ impl Watch {
                     Ok(Some(captures)) if captures.is_empty() => {
                         pause = pause.max((asked.elapsed() * 100).min(began.elapsed() / 4))
                     }
-                    Ok(Some(_)) => return Ok(Wake::Changes),
+                    Ok(Some(_)) => {
+                        let cost = Some(asked.elapsed()).filter(|cost| *cost >= COSTLY_LOOK);
+                        self.rest = cost.map_or(Duration::ZERO, |cost| LONGEST_REST.min(cost * 12));
+                        return Ok(Wake::Changes);
+                    }
                     Err(error) if Passing::is_unreachable(&error) => return Err(error),
                     // A change table may be gone, which a full pass will explain.
                     Ok(None) | Err(_) => {

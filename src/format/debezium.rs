@@ -42,12 +42,9 @@ impl<'a> Envelopes<'a> {
 impl Events for Envelopes<'_> {
     fn write(&mut self, out: &mut Vec<u8>, seq: u64, event: &Event) {
         self.text.clear();
-        self.rows.forget_key();
-        for (label, image) in [(&br#"{"before":"#[..], event.before), (br#","after":"#, event.after)] {
-            self.text.extend_from_slice(label);
-            let row = image.map(|image| self.batch.images.get(image));
-            self.rows.write(&mut self.text, row, |out, index, kind, item| value(out, self.types[index], kind, item));
-        }
+        let write = |out: &mut Vec<u8>, index: usize, kind, item: Value<'_>| value(out, self.types[index], kind, item);
+        self.rows.write_both(&mut self.text, event, &self.batch.images, write);
+        out.push(b'{');
         out.extend_from_slice(&self.text);
         out.extend_from_slice(self.source.as_bytes());
         let op = match event.op {

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::model::{Kind, Stream, Value, Values};
+use crate::model::{Event, Images, Kind, Stream, Value, Values};
 
 /// Writes the rows of one stream, and remembers the key of the last.
 pub struct Rows<'a> {
@@ -20,8 +20,20 @@ impl<'a> Rows<'a> {
         Self { stream, labels, key: vec![None; stream.key.len()] }
     }
 
-    pub fn forget_key(&mut self) {
+    /// Writes `"before":…,"after":…`.
+    #[inline]
+    pub fn write_both(
+        &mut self,
+        out: &mut Vec<u8>,
+        event: &Event,
+        images: &Images,
+        mut write: impl FnMut(&mut Vec<u8>, usize, Kind, Value<'_>),
+    ) {
         self.key.fill(None);
+        for (label, image) in [(&br#""before":"#[..], event.before), (br#","after":"#, event.after)] {
+            out.extend_from_slice(label);
+            self.write(out, image.map(|image| images.get(image)), &mut write);
+        }
     }
 
     /// `write` is given each value with its column's index.

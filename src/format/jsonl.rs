@@ -62,16 +62,13 @@ impl Events for Plain<'_> {
             number(out, tx);
         }
         self.tail.clear();
-        self.rows.forget_key();
-        for (label, image) in [(&br#","before":"#[..], event.before), (br#","after":"#, event.after)] {
-            self.tail.extend_from_slice(label);
-            let row = image.map(|image| self.batch.images.get(image));
-            self.rows.write(&mut self.tail, row, |out, _, kind, value| json::value(out, kind, value));
-        }
+        self.rows
+            .write_both(&mut self.tail, event, &self.batch.images, |out, _, kind, item| json::value(out, kind, item));
         out.extend_from_slice(br#","key":"#);
         if !self.key(out) {
             out.extend_from_slice(b"null");
         }
+        out.push(b',');
         out.extend_from_slice(&self.tail);
         out.push(b'}');
     }

@@ -97,6 +97,11 @@ impl Encoding {
         matches!(self.format, Format::Csv | Format::Parquet)
     }
 
+    /// A file can be written piece by piece, and is better for being large.
+    pub(crate) fn gathers(self) -> bool {
+        self.format == Format::Parquet
+    }
+
     pub(crate) fn extension(self) -> String {
         let format = match self.format {
             Format::Jsonl | Format::Debezium => "jsonl",

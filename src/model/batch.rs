@@ -41,6 +41,16 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// The names of the key's columns.
+    pub fn key_names(&self) -> Vec<String> {
+        self.key.iter().map(|index| self.columns[*index].name.clone()).collect()
+    }
+
+    pub(crate) fn has_null_in_key(&self, row: Values<'_>) -> bool {
+        let reach = self.key.iter().max().map_or(0, |last| last + 1);
+        row.each().take(reach).enumerate().any(|(index, value)| value.starts_with_null() && self.key.contains(&index))
+    }
+
     /// A hash of the row's key, or of the whole row if it has none, and whether it has. `key` is room to work in.
     pub(crate) fn identify(&self, row: Values<'_>, key: &mut Vec<u8>) -> (u128, bool) {
         key.clear();
@@ -81,6 +91,11 @@ pub struct Part {
 impl Part {
     pub(crate) fn new(stream: &Arc<Stream>) -> Self {
         Self { stream: stream.clone(), events: Vec::new(), begins: false, ends: false }
+    }
+
+    /// It begins a snapshot that replaces earlier rows, so its first event is a truncate.
+    pub(crate) fn restarts(&self) -> bool {
+        self.begins && self.events.first().is_some_and(|event| event.op == Op::Truncate)
     }
 }
 

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Span, Taken, Value};
+use super::{Column, Span, Taken, Value, taken};
 
-/// What one row of a change table records. An update is two rows.
+/// What an entry records. An update is two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mark {
     Insert,
@@ -33,13 +33,13 @@ impl Mark {
     }
 }
 
-/// One row of a change table.
+/// One row of a change table, or half of a row that holds a whole update.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
     /// Rises in the order of logging. Rows that share a position are delivered together.
     pub at: u64,
     pub mark: Mark,
-    /// The transaction or connection that wrote it. Its next `New` completes its `Old`.
+    /// The transaction or connection that wrote it. It logs nothing between the halves of an update.
     pub writer: u64,
     /// Microseconds since 1970, in UTC.
     pub ts: i64,
@@ -94,9 +94,9 @@ pub struct Extent {
     /// The cut found no row below this position, not even one that the consumer had.
     #[serde(skip)]
     pub floor: u64,
-    /// A file, and the ranges of its pages where the rows were found. Rows can move, so this is never stored.
+    /// A file, and the zones of it where the rows were found. Rows can move, so this is never stored.
     #[serde(skip)]
-    pub pages: Option<(String, Vec<(u32, u32)>)>,
+    pub zones: Option<(String, Vec<Zone>)>,
     /// Narrows it to the rows that each of these has too.
     #[serde(skip)]
     pub also: Vec<Taken>,
@@ -104,7 +104,37 @@ pub struct Extent {
 
 impl Extent {
     pub fn new(change_table: String, after: u64, through: u64, committed: Committed, rows: u64) -> Self {
-        Self { capture: 0, change_table, after, through, committed, rows, floor: 0, pages: None, also: Vec::new() }
+        Self { capture: 0, change_table, after, through, committed, rows, floor: 0, zones: None, also: Vec::new() }
+    }
+
+    /// Its `rows` rows that lie past `after`, up to `through`.
+    pub fn part(&self, after: u64, through: u64, rows: u64) -> Self {
+        let committed = match &self.committed {
+            Committed::Runs(runs) => Committed::Runs(taken::between(runs, after, through).collect()),
+            snapshot => snapshot.clone(),
+        };
+        let zones =
+            self.zones.as_ref().map(|(file, zones)| (file.clone(), Zone::between(zones, after, through).collect()));
+        Self { floor: self.floor, zones, ..Self::new(self.change_table.clone(), after, through, committed, rows) }
+    }
+}
+
+/// Which positions lie on a run of a change table's pages, where it has no index.
+#[derive(Clone, Copy, Debug)]
+pub struct Zone {
+    pub page: u32,
+    pub lowest: u64,
+    pub highest: u64,
+    pub rows: usize,
+}
+
+impl Zone {
+    /// Those that can hold rows past `after`, up to `through`. `zones` are in the order of their highest position.
+    pub fn between(zones: &[Zone], after: u64, through: u64) -> impl Iterator<Item = Zone> {
+        zones[zones.partition_point(|zone| zone.highest <= after)..]
+            .iter()
+            .copied()
+            .filter(move |zone| zone.lowest <= through)
     }
 }
 

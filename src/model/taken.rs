@@ -66,6 +66,12 @@ pub fn joined(runs: impl Iterator<Item = (u64, u64)>) -> Runs {
         .collect()
 }
 
+/// The parts of `runs` that lie past `after`, up to `through`.
+pub fn between(runs: &[(u64, u64)], after: u64, through: u64) -> impl Iterator<Item = (u64, u64)> {
+    let runs = runs[runs.partition_point(|run| run.1 <= after)..].iter();
+    runs.take_while(move |run| run.0 <= through).map(move |run| (run.0.max(after + 1), run.1.min(through)))
+}
+
 pub fn without(runs: &[(u64, u64)], holes: &[(u64, u64)]) -> Runs {
     let mut rest = Vec::new();
     for &(mut first, last) in runs {
@@ -84,6 +90,20 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+
+    #[test]
+    fn the_parts_of_an_extent_share_its_rows_out() {
+        let mut rng = fastrand::Rng::with_seed(9);
+        for _ in 0..500 {
+            let runs = joined((1..40).filter(|_| rng.bool()).map(|id| (id, id)));
+            let (whole, middle) = (Extent::new(String::new(), 0, 40, Committed::Runs(runs.clone()), 0), rng.u64(1..40));
+            for (part, outside) in
+                [(whole.part(0, middle, 0), (middle + 1, 40)), (whole.part(middle, 40, 0), (0, middle))]
+            {
+                assert_eq!(part.committed, Committed::Runs(without(&runs, &[outside])));
+            }
+        }
+    }
 
     #[test]
     fn a_row_is_purged_just_when_the_last_consumer_takes_it() {

@@ -57,6 +57,11 @@ pub struct Images {
 }
 
 impl Images {
+    /// Room that is never written to takes no memory, whereas growing would copy and leave holes in the heap.
+    pub(crate) fn with_room(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes + bytes / 8) }
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes.len()
     }

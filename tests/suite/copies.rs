@@ -17,7 +17,7 @@ crate::tests! {
         the_sources_own_tables_are_no_destination,
         random_writes_leave_a_mirror_equal,
     ],
-    POSTGRES => [schemas_prefixes_and_long_names, a_rejected_change_can_be_passed_over],
+    POSTGRES => [schemas_prefixes_and_long_names, a_rejected_change_can_be_passed_over, a_null_key_is_not_given_a_number],
     SQLITE => [either_side_restored_is_noticed],
 }
 
@@ -247,4 +247,13 @@ fn random_writes_leave_a_mirror_equal(copy: &mut Database) {
             assert_eq!(copy.rows(query), db.rows(query));
         }
     }
+}
+
+/// SQLite would take the null for a request to number the row.
+fn a_null_key_is_not_given_a_number(db: &mut Database) {
+    let copy = Database::sqlite();
+    db.sql("create table t(id int, v int); insert into t values (null, 1)");
+    db.rowtap("install t --key t=id").exits(0);
+    db.copy_to(&copy, "").exits(3).says("null in its key");
+    assert_eq!(copy.rows("select v from t"), [""; 0]);
 }

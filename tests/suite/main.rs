@@ -2,6 +2,7 @@
 //! `tests/run` starts those servers.
 
 mod backups;
+mod bloat;
 mod bucket;
 mod cases;
 mod config;
@@ -21,6 +22,7 @@ mod locks;
 mod model;
 mod modes;
 mod monitoring;
+mod mysql;
 mod pairs;
 mod postgres;
 mod relay;
@@ -82,6 +84,7 @@ macro_rules! tests {
 fn main() -> std::process::ExitCode {
     let tests = [
         backups::tests(),
+        bloat::tests(),
         bucket::tests(),
         cases::tests(),
         config::tests(),
@@ -100,6 +103,7 @@ fn main() -> std::process::ExitCode {
         model::tests(),
         modes::tests(),
         monitoring::tests(),
+        mysql::tests(),
         postgres::tests(),
         rights::tests(),
         sqlserver::tests(),

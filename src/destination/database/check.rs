@@ -78,6 +78,7 @@ impl Database {
         let free = link.db.lock(&format!("verify-{}", origin.token))?;
         ensure!(free, Passing::Busy("another verify is running; try again when it has finished".into()));
         link.registry.load(&mut *link.db)?;
+        link.registry.read_copies(&mut *link.db, None)?;
         self.link = Some(link);
         Ok(())
     }

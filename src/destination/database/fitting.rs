@@ -64,7 +64,7 @@ impl Fitter<'_> {
 
     /// Makes the copy of `stream` ready for its events. `None` if they are of no use until it is sent again.
     pub fn fit(&mut self, stream: &Stream, begins: bool) -> Result<Option<Copy>> {
-        let key = stream.key.iter().map(|index| stream.columns[*index].name.clone()).collect_vec();
+        let key = stream.key_names();
         let mut copy = self.claim(stream, &key)?;
         let (before, exists) = (copy.clone(), self.is_present(&copy.table));
         self.widen(&mut copy, stream)?;
@@ -80,7 +80,7 @@ impl Fitter<'_> {
             (copy.key, copy.shadow, copy.adopted) = (key.clone(), None, None);
             self.save(&copy)?;
             self.create(&copy.table, &copy, &key, layout::of_mode(copy.mode, stream))?;
-            self.link.present.insert(folded(&*self.link.db, &copy.table));
+            self.link.present.insert(folded(&*self.link.db, &copy.table), copy.table.clone());
         } else if copy.slots != before.slots && self.alter {
             self.alter_tables(&mut copy, &before, stream)?;
         }
@@ -122,7 +122,7 @@ impl Fitter<'_> {
     }
 
     fn is_present(&self, table: &TableName) -> bool {
-        self.link.present.contains(&folded(&*self.link.db, table))
+        self.link.present.contains_key(&folded(&*self.link.db, table))
     }
 
     fn save(&mut self, copy: &Copy) -> Result<()> {
@@ -208,12 +208,10 @@ impl Fitter<'_> {
     }
 
     pub fn describe(&mut self, table: &TableName) -> Result<Table> {
-        let listed = self.link.db.list()?.into_iter().map(|listed| listed.name);
-        let mut spelled = listed.filter(|name| folded(&*self.link.db, name) == folded(&*self.link.db, table));
-        let name = spelled.next().unwrap_or(table.clone());
+        let name = self.link.present.get(&folded(&*self.link.db, table)).unwrap_or(table).clone();
         self.link
             .db
-            .describe(&[name])?
+            .describe_few(&[name])?
             .pop()
             .with_context(|| format!("{table} is not a table; use --prefix or --schema"))
     }

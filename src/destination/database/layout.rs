@@ -44,8 +44,7 @@ impl<'a> Layout<'a> {
     pub fn new(db: &dyn Target, copy: &Copy, stream: &'a Stream) -> Self {
         let slot = |name: &str| copy.slots.iter().find(|slot| is_named(db, &slot.name, name)).cloned();
         let data = stream.columns.iter().filter_map(|column| slot(&column.name)).collect();
-        let key: Vec<_> = stream.key.iter().map(|index| stream.columns[*index].name.clone()).collect();
-        let (row, handle) = keyed(db, copy, data, &key);
+        let (row, handle) = keyed(db, copy, data, &stream.key_names());
         Self { stream, row, handle }
     }
 

@@ -58,7 +58,7 @@ impl<'a> Merge<'a> {
     /// None of `events` is a truncate.
     pub fn events(&mut self, images: &Images, events: &[Event]) -> Result<()> {
         let direct = self.direct && self.adopted.is_none();
-        let reduced = Reducer { layout: self.layout, images }.reduce(events, self.mode, direct)?;
+        let reduced = Reducer::new(self.layout, images).reduce(events, self.mode, direct)?;
         if reduced.staged.count() > 0 {
             self.fill_stage(&reduced.staged, images)?;
             if self.layout.handle == Handle::Hash {
@@ -84,7 +84,7 @@ impl<'a> Merge<'a> {
 
     /// Marks the rows that `events` touch, in a table that has the column `GONE`.
     pub fn mark(&mut self, images: &Images, events: &[Event]) -> Result<()> {
-        self.fill_stage(&Reducer { layout: self.layout, images }.identities(events)?, images)?;
+        self.fill_stage(&Reducer::new(self.layout, images).identities(events)?, images)?;
         let (table, stage, on) =
             (self.db.qualified(&self.table), self.stage(), self.joined("t", "s", self.layout.key()));
         self.run(self.db.update_joined(&table, &stage, &[(sql!("{GONE}"), sql!("1"))], &on))?;

@@ -11,7 +11,7 @@ mod merge;
 mod reduce;
 mod registry;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -76,8 +76,8 @@ struct Link {
     origin: Origin,
     /// It is the source itself.
     is_source: bool,
-    /// The folded names of its tables and views.
-    present: HashSet<TableName>,
+    /// Its tables and views, by their folded names.
+    present: HashMap<TableName, TableName>,
     /// Tables that turned out to have rows which were thought to be new.
     careful: BTreeSet<TableName>,
     /// The copies whose shadows the open transaction has completed.
@@ -104,7 +104,7 @@ impl Database {
             "this engine has no schemas, so leave --schema out; name another database in the URL, or use --prefix"
         );
         let registry = Registry::new(self.options.schema.clone().or(schema), origin.token.clone());
-        let present = db.list()?.iter().map(|listed| fitting::folded(&*db, &listed.name)).collect();
+        let present = db.list()?.into_iter().map(|listed| (fitting::folded(&*db, &listed.name), listed.name)).collect();
         let (careful, completed) = Default::default();
         Ok(Link { db, registry, origin: origin.clone(), is_source, present, careful, completed })
     }
@@ -132,8 +132,7 @@ impl Link {
         let shadow = copy.shadow.as_ref().map(|_| copy.shadow_name());
         let mut filling = merge.onto(shadow.clone());
         // The truncate that opens a snapshot is dealt with by the shadow.
-        let events = &part.events
-            [usize::from(part.begins && part.events.first().is_some_and(|event| event.op == Op::Truncate))..];
+        let events = &part.events[part.restarts().into()..];
         for run in events.chunk_by(|a, b| a.op != Op::Truncate && b.op != Op::Truncate) {
             match run[0].op {
                 Op::Truncate => filling.clear(run[0].ts)?,

@@ -45,16 +45,27 @@ pub(super) struct Reduced {
 }
 
 pub(super) struct Reducer<'a> {
-    pub layout: &'a Layout<'a>,
-    pub images: &'a Images,
+    layout: &'a Layout<'a>,
+    images: &'a Images,
+    /// A hash of each column's name.
+    seeds: Vec<u64>,
 }
 
-impl Reducer<'_> {
+impl<'a> Reducer<'a> {
+    pub fn new(layout: &'a Layout<'a>, images: &'a Images) -> Self {
+        Self {
+            layout,
+            images,
+            seeds: layout.stream.columns.iter().map(|column| xxh3_64(column.name.as_bytes())).collect(),
+        }
+    }
+
     /// None of `events` is a truncate. Without `direct`, every row is staged.
     pub fn reduce(&self, events: &[Event], mode: Mode, direct: bool) -> Result<Reduced> {
         let mut reduced = Reduced::default();
         let direct = direct && mode == Mode::Mirror && self.layout.handle != Handle::Hash;
-        if direct && events.iter().all(|event| event.before.is_none()) {
+        let keyed = |row| !self.layout.stream.has_null_in_key(self.images.get(row));
+        if direct && events.iter().all(|event| event.before.is_none() && event.after.is_some_and(keyed)) {
             events.iter().for_each(|event| reduced.fresh.add(event.after, |out| self.row(out, event.after, false, 0)));
             return Ok(reduced);
         }
@@ -149,7 +160,7 @@ impl Reducer<'_> {
 
     /// Pushes a row and its handle. With `key_alone`, its other values are null.
     fn row(&self, out: &mut Images, row: Option<Span>, key_alone: bool, number: i64) {
-        let (Layout { stream, row: slots, handle }, row) = (self.layout, self.images.get(row.unwrap_or_default()));
+        let (Layout { row: slots, handle, .. }, row) = (self.layout, self.images.get(row.unwrap_or_default()));
         if key_alone {
             row.zip(slots).for_each(|(value, slot)| out.push(if slot.key.is_some() { value } else { Value::Null }));
         } else {
@@ -158,7 +169,7 @@ impl Reducer<'_> {
         match handle {
             Handle::None => {}
             Handle::Hash => {
-                let hash = uuid::Uuid::from_u128(hash(stream, row));
+                let hash = uuid::Uuid::from_u128(hash(&self.seeds, row));
                 out.push(Value::Text(hash.hyphenated().encode_lower(&mut [0; 36]).as_bytes()));
                 out.push(Value::Integer(number));
             }
@@ -176,10 +187,9 @@ impl Reducer<'_> {
 }
 
 /// Nulls add nothing, so that a new column changes no hash.
-fn hash(stream: &Stream, row: Values<'_>) -> u128 {
-    let named = stream.columns.iter().zip(row.each()).filter(|(_, value)| !value.starts_with_null());
-    let hashes = named.map(|(column, value)| xxh3_128_with_seed(value.packed(), xxh3_64(column.name.as_bytes())));
-    hashes.fold(0, u128::wrapping_add)
+fn hash(seeds: &[u64], row: Values<'_>) -> u128 {
+    let named = seeds.iter().zip(row.each()).filter(|(_, value)| !value.starts_with_null());
+    named.map(|(seed, value)| xxh3_128_with_seed(value.packed(), *seed)).fold(0, u128::wrapping_add)
 }
 
 /// Always with its fraction, since SQLite compares these as text.

@@ -125,7 +125,7 @@ impl Registry {
         if db.query(&format!("SELECT 1 FROM {feeds} WHERE {own}"))?.is_empty() {
             db.execute(&format!("INSERT INTO {feeds} VALUES ({}, {FORMAT_VERSION}, 0, 0)", db.literal(&self.feed)))?;
         }
-        self.read_copies(db, None)
+        Ok(())
     }
 
     /// All of them, or those of source tables that have this name.

@@ -4,9 +4,10 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::cascade::{self, Action, ForeignKey};
-use super::{MySql, PREFIX, ident, literal, types};
-use crate::dialect::sql::{self, Sql};
+use super::cascade::{self, ForeignKey};
+use super::known::Known;
+use super::{MySql, PREFIX, among, ident, types};
+use crate::dialect::sql::{self, sql};
 use crate::dialect::{COPY_STEM, Catalog, Listed, Trigger};
 use crate::model::{Hook, Table, TableName, UniqueKey};
 
@@ -25,6 +26,8 @@ pub(super) struct Wiring {
     pub identity: Vec<String>,
     /// Where triggers fire for skipped rows: the columns whose update IGNORE can skip.
     pub constrained: Vec<String>,
+    /// A row of the change table has room for both halves of an update.
+    pub paired: bool,
 }
 
 impl Wiring {
@@ -59,7 +62,7 @@ fn constrained(table: &Table, indexes: &[[String; 6]], keys: &[ForeignKey], part
 }
 
 /// Rows of the information schema, by the table in their first column.
-type ByTable<const N: usize> = HashMap<String, Vec<[String; N]>>;
+pub(super) type ByTable<const N: usize> = HashMap<String, Vec<[String; N]>>;
 
 impl Catalog for MySql {
     fn list(&mut self) -> Result<Vec<Listed>> {
@@ -79,69 +82,21 @@ impl Catalog for MySql {
     }
 
     fn describe(&mut self, names: &[TableName]) -> Result<Vec<Table>> {
+        self.known = None;
+        self.describe_few(names)
+    }
+
+    fn describe_few(&mut self, names: &[TableName]) -> Result<Vec<Table>> {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        let foreign_keys = self.foreign_keys()?;
-        let by_child = foreign_keys.iter().into_group_map_by(|key| &*key.child);
-        let among = |names: &mut dyn Iterator<Item = &str>| {
-            format!("WHERE table_schema = database() AND table_name IN ({})", Sql::list(names.map(literal)))
+        let known = match self.known.take() {
+            Some(known) => known.refreshed(self, names)?,
+            None => Known::read(self)?,
         };
-        let wanted = among(&mut names.iter().map(|table| &*table.name));
-        // A time in whole seconds may yet be given to another change, so a recent one is made unlike any other.
-        let tables: ByTable<5> = self.by_table(&format!(
-            "table_type, engine, IF(create_time >= now() - INTERVAL 1 SECOND, now(6), create_time), create_options \
-             FROM information_schema.tables {} AND table_type NOT IN ('VIEW', 'SEQUENCE')",
-            among(&mut names.iter().map(|table| &*table.name).chain(by_child.keys().copied()))
-        ))?;
-        let mut columns: ByTable<8> = self.by_table(&format!(
-            "column_name, column_type, collation_name, character_octet_length, is_nullable, extra, \
-             generation_expression FROM information_schema.columns {wanted} ORDER BY ordinal_position"
-        ))?;
-        let mut indexes: ByTable<6> = self.by_table(&format!(
-            "index_name, non_unique, column_name, sub_part, index_type = 'BTREE' AND collation = 'A' \
-             FROM information_schema.statistics {wanted} ORDER BY index_name, seq_in_index"
-        ))?;
-        let innodb_ids = self.innodb_ids()?;
-        let can_fire_triggers =
-            !foreign_keys.is_empty() && !self.db.query("SHOW VARIABLES LIKE 'enable_cascade_triggers'")?.is_empty();
-
-        let mut described = Vec::new();
-        for name in names {
-            let Some([[_, kind, engine, _, options]]) = tables.get(&name.name).map(Vec::as_slice) else { continue };
-            let columns = columns.remove(&name.name).unwrap_or_default();
-            let indexes = indexes.remove(&name.name).unwrap_or_default();
-            let mut table = Table { name: name.clone(), ..Table::default() };
-            for [_, name, declared, collation, bytes, ..] in columns.iter().cloned() {
-                let collation = Some(collation).filter(|collation| !collation.is_empty());
-                table.columns.push(types::column(name, declared, collation, bytes.parse().unwrap_or(0)));
-            }
-            table.keys = unique_keys(&table, &columns, &indexes);
-
-            let mut wiring = Wiring::for_cascades(&table, &columns, cascade::reaching(&name.name, &by_child));
-            wiring.can_fire_triggers = can_fire_triggers && !wiring.foreign_keys.is_empty();
-            if self.flavor.fires_when_ignored {
-                wiring.identity = identity(&table);
-                wiring.constrained = constrained(&table, &indexes, &foreign_keys, options.contains("partitioned"));
-            }
-            table.hooks = hooks(name, &wiring);
-            table.refusal = refusal(name, kind, engine, &wiring);
-            // Any ALTER TABLE counts as a creation. One above may have suspended a cascade that is still logged.
-            for name in wiring.foreign_keys.iter().map(|key| &key.child).chain([&name.name]) {
-                table.facts.extend(tables.get(name).map(|rows| (format!("{name} created"), rows[0][3].clone())));
-            }
-            match innodb_ids.get(&name.name) {
-                Some(ids) => drop(table.facts.insert("innodb ids".into(), ids.iter().sorted().join(" "))),
-                None => table.needs_count = true,
-            }
-            let parents = table.hooks.iter().map(|hook| &hook.on).filter(|on| *on != name).unique().join(", ");
-            if !parents.is_empty() {
-                table.risks.push(format!("cascades fire no triggers, so rowtap also puts triggers on {parents}"));
-            }
-            table.wiring = serde_json::to_value(wiring)?;
-            described.push(table);
-        }
-        Ok(described)
+        let described = self.describe_with(names, &known);
+        self.known = Some(known);
+        described
     }
 
     fn own_tables(&mut self) -> Result<BTreeSet<String>> {
@@ -154,11 +109,12 @@ impl Catalog for MySql {
             .collect())
     }
 
-    fn own_triggers(&mut self) -> Result<Vec<Trigger>> {
-        let all: Vec<[String; 6]> = self.db.texts(
+    fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>> {
+        let on = on.map_or(sql!("true"), |on| among("event_object_table", on.iter().map(|table| &table.name)));
+        let all: Vec<[String; 6]> = self.db.texts(&format!(
             "SELECT trigger_name, event_object_table, concat(action_timing, event_manipulation), action_order, created, definer \
-             FROM information_schema.triggers WHERE event_object_schema = database() ORDER BY action_order",
-        )?;
+             FROM information_schema.triggers WHERE event_object_schema = database() AND {on} ORDER BY action_order",
+        ))?;
         // Only a privileged user can see who exists.
         let users = self.db.column("SELECT concat(user, '@', host) FROM mysql.user").ok();
         let (mut triggers, mut followed) = (Vec::new(), HashSet::new());
@@ -190,71 +146,71 @@ impl Catalog for MySql {
 }
 
 impl MySql {
-    fn by_table<const N: usize>(&mut self, rest: &str) -> Result<ByTable<N>> {
+    fn describe_with(&mut self, names: &[TableName], known: &Known) -> Result<Vec<Table>> {
+        let Known { foreign_keys, innodb_ids, .. } = known;
+        let by_child = foreign_keys.iter().into_group_map_by(|key| &*key.child);
+        let wanted =
+            format!("WHERE table_schema = database() AND {}", among("table_name", names.iter().map(|t| &t.name)));
+        // A time in whole seconds may yet be given to another change, so a recent one is made unlike any other.
+        let tables: ByTable<5> = self.by_table(&format!(
+            "table_type, engine, IF(create_time >= now() - INTERVAL 1 SECOND, now(6), create_time), create_options \
+             FROM information_schema.tables \
+             WHERE table_schema = database() AND {} AND table_type NOT IN ('VIEW', 'SEQUENCE')",
+            among("table_name", &known.reach(names))
+        ))?;
+        let mut columns: ByTable<8> = self.by_table(&format!(
+            "column_name, column_type, collation_name, character_octet_length, is_nullable, extra, \
+             generation_expression FROM information_schema.columns {wanted} ORDER BY ordinal_position"
+        ))?;
+        let mut indexes: ByTable<6> = self.by_table(&format!(
+            "index_name, non_unique, column_name, sub_part, index_type = 'BTREE' AND collation = 'A' \
+             FROM information_schema.statistics {wanted} ORDER BY index_name, seq_in_index"
+        ))?;
+        let can_fire_triggers =
+            !foreign_keys.is_empty() && !self.db.query("SHOW VARIABLES LIKE 'enable_cascade_triggers'")?.is_empty();
+
+        let mut described = Vec::new();
+        for name in names {
+            let Some([[_, kind, engine, _, options]]) = tables.get(&name.name).map(Vec::as_slice) else { continue };
+            let columns = columns.remove(&name.name).unwrap_or_default();
+            let indexes = indexes.remove(&name.name).unwrap_or_default();
+            let mut table = Table { name: name.clone(), ..Table::default() };
+            for [_, name, declared, collation, bytes, ..] in columns.iter().cloned() {
+                let collation = Some(collation).filter(|collation| !collation.is_empty());
+                table.columns.push(types::column(name, declared, collation, bytes.parse().unwrap_or(0)));
+            }
+            table.keys = unique_keys(&table, &columns, &indexes);
+
+            let mut wiring = Wiring::for_cascades(&table, &columns, cascade::reaching(&name.name, &by_child));
+            wiring.can_fire_triggers = can_fire_triggers && !wiring.foreign_keys.is_empty();
+            wiring.paired = types::fit_twice(&table.columns);
+            if self.flavor.fires_when_ignored {
+                wiring.identity = identity(&table);
+                wiring.constrained = constrained(&table, &indexes, foreign_keys, options.contains("partitioned"));
+            }
+            table.hooks = hooks(name, &wiring);
+            table.refusal = refusal(name, kind, engine, &wiring);
+            // Any ALTER TABLE counts as a creation. One above may have suspended a cascade that is still logged.
+            for name in wiring.foreign_keys.iter().map(|key| &key.child).chain([&name.name]) {
+                table.facts.extend(tables.get(name).map(|rows| (format!("{name} created"), rows[0][3].clone())));
+            }
+            match innodb_ids.get(&name.name) {
+                Some(ids) => drop(table.facts.insert("innodb ids".into(), ids.iter().sorted().join(" "))),
+                None => table.needs_count = true,
+            }
+            let parents = table.hooks.iter().map(|hook| &hook.on).filter(|on| *on != name).unique().join(", ");
+            if !parents.is_empty() {
+                table.risks.push(format!("cascades fire no triggers, so rowtap also puts triggers on {parents}"));
+            }
+            table.wiring = serde_json::to_value(wiring)?;
+            described.push(table);
+        }
+        Ok(described)
+    }
+
+    pub(super) fn by_table<const N: usize>(&mut self, rest: &str) -> Result<ByTable<N>> {
         Ok(self.db.texts(&format!("SELECT table_name, {rest}"))?.into_iter().into_group_map_by(|row| row[0].clone()))
     }
-
-    /// The two views are joined here, as MariaDB would take quadratic time over it.
-    fn foreign_keys(&mut self) -> Result<Vec<ForeignKey>> {
-        let rules: Vec<[String; 4]> = self.db.texts(
-            "SELECT table_name, constraint_name, delete_rule, update_rule FROM information_schema.referential_constraints \
-             WHERE constraint_schema = database()",
-        )?;
-        if rules.is_empty() {
-            return Ok(Vec::new());
-        }
-        let columns: ByTable<6> = self.by_table(
-            "constraint_name, column_name, referenced_table_name, referenced_column_name, referenced_table_schema <> table_schema \
-             FROM information_schema.key_column_usage \
-             WHERE table_schema = database() AND referenced_table_name IS NOT NULL ORDER BY ordinal_position",
-        )?;
-        let key = |[child, constraint, on_delete, on_update]: [String; 4]| {
-            let parts = columns.get(&child)?.iter().filter(|part| part[1] == constraint).collect_vec();
-            Some(ForeignKey {
-                parent: parts.first()?[3].clone(),
-                elsewhere: parts.first()?[5] == "1",
-                columns: parts.iter().map(|part| part[2].clone()).collect(),
-                references: parts.iter().map(|part| part[4].clone()).collect(),
-                on_delete: Action::parse(&on_delete),
-                on_update: Action::parse(&on_update),
-                child,
-            })
-        };
-        Ok(rules.into_iter().filter_map(key).sorted().dedup().collect())
-    }
-
-    /// InnoDB's ids for each table and its partitions, which TRUNCATE changes. They take the PROCESS privilege.
-    fn innodb_ids(&mut self) -> Result<HashMap<String, Vec<String>>> {
-        let folder = format!("{}/", file_name(&self.database));
-        let query = format!(
-            "SELECT name, table_id FROM information_schema.{} WHERE locate({}, name) = 1",
-            self.flavor.innodb_tables,
-            literal(&folder)
-        );
-        let rows = self.db.texts(&query).unwrap_or_default().into_iter();
-        let table = |name: &str| Some(from_file_name(name.strip_prefix(&folder)?.split('#').next()?));
-        Ok(rows.filter_map(|[name, id]| Some((table(&name)?, id))).into_group_map())
-    }
-}
-
-/// InnoDB writes ASCII punctuation as `@` and four hex digits. A name with other letters is just not found.
-fn file_name(name: &str) -> String {
-    name.chars()
-        .map(|c| if c.is_ascii_alphanumeric() || c == '_' { c.to_string() } else { format!("@{:04x}", c as u32) })
-        .collect()
-}
-
-fn from_file_name(name: &str) -> String {
-    let decode = |piece: &str| {
-        Some(format!("{}{}", char::from_u32(u32::from_str_radix(piece.get(..4)?, 16).ok()?)?, &piece[4..]))
-    };
-    let mut pieces = name.split('@');
-    pieces
-        .next()
-        .map(str::to_owned)
-        .into_iter()
-        .chain(pieces.map(|piece| decode(piece).unwrap_or_else(|| format!("@{piece}"))))
-        .collect()
 }
 
 fn unique_keys(table: &Table, columns: &[[String; 8]], indexes: &[[String; 6]]) -> Vec<UniqueKey> {

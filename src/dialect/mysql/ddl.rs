@@ -11,12 +11,12 @@ use sea_query::MysqlQueryBuilder;
 
 use super::cascade::{self, Cascade, Effect};
 use super::catalog::Wiring;
-use super::{MySql, book_table, ident, identical, literal, own, sql_mode, types};
+use super::{MySql, book_table, ident, identical, literal, old_slot, own, sql_mode, types};
 use crate::bookkeeping::{Book, Write};
 use crate::dialect::sql::{Sql, sql, statement, statements, wrapped};
 use crate::dialect::{Ddl, Step, Trigger, Work};
 use crate::fault::{Passing, crash_point};
-use crate::model::{ChangeTable, Shape, Table, TableName};
+use crate::model::{ChangeTable, Column, Kind, Shape, Table, TableName};
 
 /// The server's own limit is a whole second for each table, and writers queue behind all of that.
 const LOCK_WAIT: Duration = Duration::from_millis(400);
@@ -34,7 +34,7 @@ struct CreateTrigger<'a> {
     name: Sql,
     event: &'static str,
     images: &'static [(char, &'static str)],
-    happened: Option<Sql>,
+    skip: Option<Skip>,
 }
 
 #[derive(Template)]
@@ -79,9 +79,16 @@ struct Log {
     rows: Sql,
 }
 
+/// How to tell an update that IGNORE skipped.
+struct Skip {
+    possible: Sql,
+    certain: Sql,
+}
+
 struct Slot {
     name: String,
     slot: Sql,
+    old_slot: Sql,
     storage: Sql,
 }
 
@@ -91,6 +98,8 @@ struct Capture {
     changes: Sql,
     stem: Sql,
     columns: Vec<Slot>,
+    /// The columns that `<=>` compares exactly, which costs less than comparing bytes.
+    integers: Vec<String>,
     wiring: Wiring,
 }
 
@@ -100,13 +109,16 @@ impl Capture {
         let columns = shape.captured().enumerate().map(|(index, column)| Slot {
             name: column.name.clone(),
             slot: Sql::trusted(ChangeTable::slot(index, column)),
+            old_slot: old_slot(index, column),
             storage: types::storage(column),
         });
+        let is_integer = |column: &&Column| matches!(column.kind, Kind::Integer | Kind::Unsigned);
         Ok(Self {
             table: ident(&shape.table.name),
             changes: own(&change_table.stem()),
             stem: literal(&change_table.stem()),
             columns: columns.collect(),
+            integers: shape.columns.iter().filter(is_integer).map(|column| column.name.clone()).collect(),
             wiring: Wiring::of(&shape.wiring)?,
         })
     }
@@ -115,28 +127,36 @@ impl Capture {
         wrapped(self.columns.iter().map(|column| column.slot.clone()), ", ", 4)
     }
 
+    fn old_slots(&self) -> Sql {
+        wrapped(self.columns.iter().map(|column| column.old_slot.clone()), ", ", 4)
+    }
+
     fn row(&self, row: &str) -> Sql {
         wrapped(self.columns.iter().map(|column| sql!("{row}.{}", ident(&column.name))), ", ", 4)
     }
 
     /// Only an update of a constrained column can be skipped, and then the row is still as it was.
-    fn update_happened(&self) -> Option<Sql> {
+    fn skip(&self) -> Option<Skip> {
         let Wiring { identity, constrained, .. } = &self.wiring;
-        let same = |left, right| wrapped(constrained.iter().map(|name| identical(left, right, name)), " AND ", 6);
-        let found = match identity.is_empty() {
+        let identical = |name: &String, left| match self.integers.contains(name) {
+            true => sql!("{left}.{0} <=> OLD.{0}", ident(name)),
+            false => identical(left, "OLD", name),
+        };
+        let same = |left| wrapped(constrained.iter().map(|name| identical(name, left)), " AND ", 6);
+        let certain = match identity.is_empty() {
             false => sql!(
-                "NOT EXISTS (SELECT 1 FROM {} AS t WHERE {}\n      AND {} LOCK IN SHARE MODE)",
+                "EXISTS (SELECT 1 FROM {} AS t WHERE {}\n      AND {} LOCK IN SHARE MODE)",
                 self.table,
                 equal("OLD", identity),
-                same("t", "OLD")
+                same("t")
             ),
             // Equal rows cannot be told apart, but none can be as this one was refused to be.
             true => {
                 let whole = self.columns.iter().map(|column| &column.name).chain(constrained).unique();
-                sql!("EXISTS (SELECT 1 FROM {} AS t WHERE {})", self.table, equal("NEW", whole))
+                sql!("NOT EXISTS (SELECT 1 FROM {} AS t WHERE {})", self.table, equal("NEW", whole))
             }
         };
-        (!constrained.is_empty()).then(|| sql!("(CASE WHEN {} THEN TRUE\n    ELSE {found} END)", same("NEW", "OLD")))
+        (!constrained.is_empty()).then(|| Skip { possible: sql!("NOT ({})", same("NEW")), certain })
     }
 
     fn logged(&self, effect: &Effect) -> Logged {
@@ -223,12 +243,12 @@ impl Ddl for MySql {
 
     fn create_triggers(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
         let c = &Capture::new(change_table)?;
-        let trigger = |role, event, images, happened| {
-            statement(&CreateTrigger { c, name: ident(&change_table.trigger_name(role)), event, images, happened })
+        let trigger = |role, event, images, skip| {
+            statement(&CreateTrigger { c, name: ident(&change_table.trigger_name(role)), event, images, skip })
         };
         let mut triggers = vec![
             trigger("insert", "INSERT", &[('i', "NEW")], None)?,
-            trigger("update", "UPDATE", &[('o', "OLD"), ('n', "NEW")], c.update_happened())?,
+            trigger("update", "UPDATE", &[('o', "OLD"), ('n', "NEW")], c.skip())?,
             trigger("delete", "DELETE", &[('d', "OLD")], None)?,
         ];
         for cascade in cascade::all(&change_table.shape.table.name, &c.wiring.foreign_keys) {

@@ -7,6 +7,7 @@ mod cascade;
 mod catalog;
 mod check;
 mod ddl;
+mod known;
 mod purge;
 mod read;
 mod types;
@@ -28,7 +29,7 @@ use super::sql::{Sql, sql};
 use super::{Session, TextRows};
 use crate::bookkeeping::{Book, Field, Write};
 use crate::fault::Passing;
-use crate::model::Extent;
+use crate::model::{ChangeTable, Column, Extent};
 
 const PREFIX: &str = "_rowtap_";
 
@@ -48,6 +49,7 @@ pub(super) struct MySql {
     flavor: &'static Flavor,
     /// By change table: the ids of the cut, and the lowest that its view saw.
     cuts: HashMap<i64, (RoaringTreemap, u64)>,
+    known: Option<known::Known>,
 }
 
 /// All that differs between the two servers.
@@ -145,7 +147,7 @@ impl MySql {
         if db.value("SELECT @@log_bin AND @@binlog_format = 'STATEMENT'")? == "0" {
             db.set("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
         }
-        Ok(Self { db, database, flavor, cuts: HashMap::new() })
+        Ok(Self { db, database, flavor, cuts: HashMap::new(), known: None })
     }
 
     /// Named locks belong to the server, not to one database.
@@ -213,6 +215,10 @@ fn literal(text: &str) -> Sql {
     sql!("'{}'", text.replace('\\', "\\\\").replace('\'', "''").replace('\0', "\\0"))
 }
 
+fn among<'a>(column: &'static str, names: impl IntoIterator<Item = &'a String>) -> Sql {
+    sql!("{column} IN ({})", Sql::list(names.into_iter().map(|name| literal(name))))
+}
+
 /// The same bytes, which a collation would not insist on.
 fn identical(left: &str, right: &str, column: &str) -> Sql {
     sql!("CAST({left}.{0} AS BINARY) <=> CAST({right}.{0} AS BINARY)", ident(column))
@@ -221,6 +227,11 @@ fn identical(left: &str, right: &str, column: &str) -> Sql {
 /// One of rowtap's tables. Stems need no quotes.
 fn own(stem: &str) -> Sql {
     sql!("{PREFIX}{stem}")
+}
+
+/// The change table's column for the value from before an update, where it has one.
+fn old_slot(index: usize, column: &Column) -> Sql {
+    sql!("old_{}", ChangeTable::slot(index, column))
 }
 
 fn book_table(book: Book) -> TableRef {

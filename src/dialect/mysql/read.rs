@@ -11,7 +11,7 @@ use sqlx::{AssertSqlSafe, Executor, Row};
 
 use super::catalog::Wiring;
 use super::types::{self, parse};
-use super::{Db, MySql, ident, literal, micros, own};
+use super::{Db, MySql, ident, literal, micros, old_slot, own};
 use crate::dialect::driver::translate;
 use crate::dialect::sql::{Sql, follows, sql, untaken};
 use crate::dialect::{Backlog, Chunk, Measure, ReadRequest, Reader, ScanRequest, Slab};
@@ -49,38 +49,36 @@ impl Reader for MySql {
         let ReadRequest { change_table, after, .. } = *request;
         let (ids, _) = &self.cuts[&change_table.id];
         let through = ids.select(ids.rank(after) + request.rows as u64 - 1).unwrap_or(u64::MAX).min(request.through);
-        let slot = |(index, column): &(usize, Column)| Sql::trusted(ChangeTable::slot(*index, column));
-        let mut values = vec![sql!("seq"), mark(change_table)?, micros("ts"), sql!("coalesce(writer, 0)")];
-        if let Some((walk, cursor)) = request.cursor {
-            let slots = walk
-                .iter()
-                .map(|walked| request.columns().iter().find(|(_, column)| column.name == walked.name).map(slot));
-            values.push(match slots.collect::<Option<Vec<_>>>() {
-                Some(slots) => sql!("({}) IS NOT TRUE", follows(&slots, &cursor_values(walk, cursor)?)),
-                // Rows without the key are never delivered.
-                None => sql!("0"),
-            });
+        let mut values = vec![sql!("seq"), mark(change_table)?, sql!("ts"), sql!("writer")];
+        let new = values.len();
+        values.extend(half(request, |index, column| Sql::trusted(ChangeTable::slot(index, column)))?);
+        let old = values.len();
+        if Wiring::of(&change_table.shape.wiring)?.paired {
+            values.extend(half(request, old_slot)?);
         }
-        let first = values.len();
-        values.extend(request.columns().iter().map(|column| types::readable(&column.1, &slot(column))));
         let changes = own(&change_table.stem());
         let query = format!(
             "SELECT {} FROM {changes} WHERE seq > {after} AND seq <= {through} ORDER BY seq",
             Sql::list(values)
         );
 
-        let mut slab = Slab::default();
+        let mut slab = Slab::new(request);
         stream(&mut self.db, query, |row| {
-            let number = |index| anyhow::Ok(field(row, index)?.unwrap_or(b"0"));
-            let at = parse(number(0)?)?;
+            let given = |index| anyhow::Ok(field(row, index)?.unwrap_or(b"0"));
+            let at = parse(given(0)?)?;
             if ids.contains(at) {
-                let image = image(row, first, request.columns().iter().map(|(_, column)| column), &mut slab.images)?;
-                let entry = Entry::new(at, Mark::from_letter(number(1)?), parse(number(2)?)?, image);
-                slab.entries.push(Entry {
-                    writer: parse(number(3)?)?,
-                    scanned: first == 4 || number(4)? == b"1",
-                    ..entry
-                });
+                let (ts, writer) = (types::micros(given(2)?)?, parse(given(3)?)?);
+                let halves = match given(1)? {
+                    b"u" => &[(Mark::Old, old), (Mark::New, new)][..],
+                    letter => &[(Mark::from_letter(letter), new)],
+                };
+                slab.paired += halves.len() - 1;
+                for &(mark, first) in halves {
+                    let columns = request.columns().iter().map(|(_, column)| column);
+                    let entry = Entry::new(at, mark, ts, image(row, first, columns, &mut slab.images)?);
+                    let scanned = request.cursor.is_none() || given(first + request.columns().len())? == b"1";
+                    slab.entries.push(Entry { writer, scanned, ..entry });
+                }
             }
             Ok(!slab.is_full(request))
         })?;
@@ -166,6 +164,21 @@ impl MySql {
         }
         Ok(())
     }
+}
+
+/// The select list for one image of a row, and then for whether it has been scanned, if that is asked.
+fn half(request: &ReadRequest<'_>, slot: fn(usize, &Column) -> Sql) -> Result<Vec<Sql>> {
+    let (columns, slot) = (request.columns(), |(index, column): &(usize, Column)| slot(*index, column));
+    let mut values = columns.iter().map(|column| types::readable(&column.1, &slot(column))).collect_vec();
+    if let Some((walk, cursor)) = request.cursor {
+        let slots = walk.iter().map(|walked| columns.iter().find(|(_, column)| column.name == walked.name).map(slot));
+        values.push(match slots.collect::<Option<Vec<_>>>() {
+            Some(slots) => sql!("({}) IS NOT TRUE", follows(&slots, &cursor_values(walk, cursor)?)),
+            // Rows without the key are never delivered.
+            None => sql!("0"),
+        });
+    }
+    Ok(values)
 }
 
 /// The row's `op`, or `v` if its cascade never happened.

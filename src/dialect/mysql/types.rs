@@ -1,10 +1,11 @@
 //! MySQL's types, read from the text protocol, in which a zero date is not mistaken for null.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{ident, literal};
 use crate::dialect::sql::{Sql, hex, sql};
-use crate::model::{Column, Images, Kind, Scalar, Storage, Value};
+use crate::format::typed::{self, Typed};
+use crate::model::{Column, Images, Kind, Scalar, Storage, Type, Value};
 
 const GEOMETRIES: [&str; 9] = [
     "geometry",
@@ -61,11 +62,34 @@ pub(super) fn storage(column: &Column) -> Sql {
     sql!("{}{collate}", column.storage.type_name)
 }
 
+/// Whether a row can hold each column twice, whatever its values and with InnoDB's smallest pages.
+pub(super) fn fit_twice(columns: &[Column]) -> bool {
+    const IN_A_PAGE: u64 = 1850;
+    const IN_A_ROW: u64 = 65_000;
+    /// A long value can move to a page of its own, and leaves at most this.
+    const LEFT_BEHIND: u64 = 42;
+    let widths = columns.iter().map(|column| {
+        let stored = &column.storage.type_name;
+        let length = stored.split(['(', ')']).nth(1).and_then(|length| length.parse::<u64>().ok()).unwrap_or(2048);
+        let bytes = match family(stored) {
+            "char" | "varchar" | "vector" => length * 4 + 3,
+            "binary" | "varbinary" => length + 3,
+            "tinytext" | "tinyblob" => 258,
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "bit" | "float" | "double" => 9,
+            "year" | "date" | "time" | "datetime" | "timestamp" => 9,
+            _ => LEFT_BEHIND,
+        };
+        (if bytes > 258 && family(stored).starts_with("var") { LEFT_BEHIND } else { bytes }, bytes)
+    });
+    let (page, row) = widths.fold((0, 0), |sum, width| (sum.0 + width.0, sum.1 + width.1));
+    2 * page <= IN_A_PAGE && 2 * row <= IN_A_ROW
+}
+
 /// Turns `value` into what [`decode`] reads.
 pub(super) fn readable(column: &Column, value: &Sql) -> Sql {
     match family(&column.declared) {
         // On their own, FLOAT is printed with six digits and DOUBLE(M,D) with D.
-        "float" | "double" => sql!("{value} * 1e0"),
+        "float" | "double" if column.declared != "double" => sql!("{value} * 1e0"),
         "decimal" if column.declared.contains("zerofill") => sql!("{value} + 0"),
         geometry if GEOMETRIES.contains(&geometry) => {
             let text = sql!(
@@ -102,6 +126,15 @@ pub(super) fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
 
 pub(super) fn parse<T: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static>>(bytes: &[u8]) -> Result<T> {
     Ok(str::from_utf8(bytes)?.parse()?)
+}
+
+/// Since 1970, from a DATETIME. The server would take longer to work that out.
+pub(super) fn micros(datetime: &[u8]) -> Result<i64> {
+    let micros = match typed::from_text(str::from_utf8(datetime)?, Type::Timestamp(6)) {
+        Some(Typed::Moment(moment)) => moment.count(1000, 0),
+        _ => None,
+    };
+    micros.context("a change has no valid time")
 }
 
 #[inline]

@@ -29,7 +29,9 @@ struct Describe {
 
 #[derive(Template)]
 #[template(path = "postgres/triggers.sql")]
-struct Triggers;
+struct Triggers {
+    on: Option<Sql>,
+}
 
 #[derive(Template)]
 #[template(path = "postgres/check.sql")]
@@ -117,14 +119,14 @@ impl Catalog for Postgres {
         Ok(if tables.contains("format") { tables } else { BTreeSet::new() })
     }
 
-    fn own_triggers(&mut self) -> Result<Vec<Trigger>> {
+    fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>> {
         let trigger = |[name, schema, table, state, stamp]: [String; 5]| Trigger {
             name,
             on: TableName { schema: Some(schema), name: table },
             state,
             stamp,
         };
-        Ok(self.db.texts(&Triggers.render()?)?.into_iter().map(trigger).collect())
+        Ok(self.db.texts(&Triggers { on: on.map(name_rows) }.render()?)?.into_iter().map(trigger).collect())
     }
 
     fn restored(&mut self) -> Result<Vec<i64>> {

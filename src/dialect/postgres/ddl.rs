@@ -22,6 +22,10 @@ const LOCK_WAIT: &str = "400ms";
 struct SharedFunctions;
 
 #[derive(Template)]
+#[template(path = "postgres/shed_function.sql")]
+struct ShedFunction;
+
+#[derive(Template)]
 #[template(path = "postgres/revoke.sql")]
 struct Revoke {
     object: Sql,
@@ -133,11 +137,11 @@ impl Capture {
     }
 
     fn slots(&self) -> Sql {
-        wrapped(self.typed.iter().map(|column| column.slot.clone()), ", ", 6)
+        wrapped(self.typed.iter().map(|column| column.slot.clone()), ", ", 4)
     }
 
     fn values(&self) -> Sql {
-        wrapped(self.typed.iter().map(|column| column.value.clone()), ", ", 6)
+        wrapped(self.typed.iter().map(|column| column.value.clone()), ", ", 4)
     }
 }
 
@@ -156,14 +160,16 @@ impl Ddl for Postgres {
         let mut all = statements(include_str!("../../../migrations/postgres/0001_bookkeeping.sql"));
         let (object, oid) = (sql!("SCHEMA rowtap"), sql!("'rowtap'::regnamespace"));
         all.push(statement(&Revoke { object, oid, catalog: "pg_namespace", acl: "nspacl", owner: "nspowner" })?);
-        all.push(statement(&SharedFunctions)?);
+        all.extend([statement(&SharedFunctions)?, statement(&ShedFunction)?]);
+        let (object, oid) = (sql!("FUNCTION rowtap.shed"), sql!("'rowtap.shed'::regproc"));
+        all.push(statement(&Revoke { object, oid, catalog: "pg_proc", acl: "proacl", owner: "proowner" })?);
         Ok(all)
     }
 
     fn drop_bookkeeping(&self) -> Result<Vec<String>> {
         Ok(vec![
             format!("DROP TABLE {}", Sql::list(Book::ALL.map(|book| own(book.stem())))),
-            "DROP FUNCTION rowtap.changed_shape, rowtap.text_form".into(),
+            "DROP FUNCTION rowtap.changed_shape, rowtap.text_form, rowtap.shed".into(),
             "DROP SCHEMA rowtap".into(),
         ])
     }
@@ -224,7 +230,10 @@ impl Ddl for Postgres {
         let rights = match change_table {
             None => {
                 let books = Book::ALL.map(|book| sql!("{} ON {}", book.rights(), own(book.stem())));
-                [sql!("USAGE ON SCHEMA rowtap")].into_iter().chain(books).collect()
+                [sql!("USAGE ON SCHEMA rowtap"), sql!("EXECUTE ON FUNCTION rowtap.shed")]
+                    .into_iter()
+                    .chain(books)
+                    .collect()
             }
             Some(change_table) => vec![
                 sql!("USAGE ON SCHEMA {}", ident(change_table.shape.table.schema.as_deref().unwrap_or_default())),

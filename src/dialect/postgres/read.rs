@@ -8,11 +8,10 @@ use itertools::Itertools;
 
 use super::types::{self, Fields};
 use super::zones::{self, Zones};
-use super::{Postgres, ident, literal, micros, own, qualified};
+use super::{Postgres, ident, literal, micros, own, qualified, shed};
 use crate::dialect::driver::translate;
 use crate::dialect::sql::{Sql, sql};
 use crate::dialect::{Backlog, Chunk, Measure, ReadRequest, Reader, SLAB_BYTES, ScanRequest, Slab};
-use crate::fault::Passing;
 use crate::model::{
     ChangeTable, Column, Committed, Cursor, Entry, Extent, Layout, Mark, Storage, Table, TableName, Taken,
 };
@@ -34,7 +33,7 @@ impl Reader for Postgres {
 
     fn cut(&mut self, change_table: &ChangeTable, taken: &Taken, earlier: Option<&Committed>) -> Result<Backlog> {
         let earlier = if let Some(Committed::Snapshot(snapshot)) = earlier { Some(&**snapshot) } else { None };
-        let zones = Zones::map(&mut self.db, &change_table.stem(), taken, earlier)?;
+        let zones = Zones::map(&mut self.db, &change_table.stem(), zones::had(taken), earlier)?;
         let labels =
             zones.labels.iter().map(|label| anyhow::Ok((label.clone(), labelled_columns(label)?))).try_collect()?;
         let suspect = !zones.members.is_empty() && {
@@ -63,8 +62,8 @@ impl Reader for Postgres {
     fn extent(&self, change_table: &ChangeTable, after: u64, through: u64, rows: u64) -> Extent {
         let zones = &self.cuts[&change_table.id];
         let committed = Committed::Snapshot(zones.snapshot.clone());
-        let pages = Some((zones.file.clone(), zones.pages(after, through)));
-        Extent { pages, ..Extent::new(change_table.stem(), after, through, committed, rows) }
+        let zones = Some((zones.file.clone(), zones.between(after, through)));
+        Extent { zones, ..Extent::new(change_table.stem(), after, through, committed, rows) }
     }
 
     fn scan(
@@ -141,13 +140,25 @@ impl Reader for Postgres {
     fn untaken(&self, change_table: &ChangeTable, taken: &Taken) -> Sql {
         sql!("{} WHERE NOT {}", own(&change_table.stem()), zones::had(taken))
     }
+
+    fn is_occupied(&self, change_table: &ChangeTable, taken: &Taken) -> Sql {
+        let rewritten = shed::rewritten(&own(&change_table.stem()));
+        sql!("EXISTS (SELECT FROM {}) OR {rewritten}", self.untaken(change_table, taken))
+    }
+
+    fn tidy(&mut self) -> Result<()> {
+        self.shed()
+    }
 }
 
 impl Postgres {
     fn read_slab(&mut self, request: &ReadRequest<'_>) -> Result<Slab> {
-        zones::pin(&mut self.db, &request.change_table.stem(), &self.cuts[&request.change_table.id].file)?
-            .then_some(())
-            .ok_or_else(|| Passing::Busy("its change table was rewritten while it was being read".into()))?;
+        let Zones { stem, file, had, snapshot, .. } = &self.cuts[&request.change_table.id];
+        if !zones::pin(&mut self.db, stem, file)? {
+            let moved = Zones::map(&mut self.db, stem, had.clone(), Some(snapshot))?;
+            self.db.execute(zones::BY_PAGE)?;
+            self.cuts.insert(request.change_table.id, moved);
+        }
         let mut rows = request.rows;
         // Rows come in no order, so a range that proves too large is dropped and a smaller one is read.
         loop {
@@ -167,7 +178,7 @@ impl Postgres {
             return Ok(through);
         }
         let nth = format!(
-            "{} ORDER BY 1 OFFSET {} LIMIT 1",
+            "SELECT pos - '0/0' FROM ({} ORDER BY 1 OFFSET {} LIMIT 1) nth",
             self.select(request, through, &sql!("pos"), &sql!("true")),
             rows - 1
         );
@@ -176,10 +187,8 @@ impl Postgres {
 
     fn select(&self, request: &ReadRequest<'_>, through: u64, values: &Sql, filter: &Sql) -> String {
         let (zones, changes) = (&self.cuts[&request.change_table.id], own(&request.change_table.stem()));
-        let mut pages = zones.pages(request.after, through);
-        pages.extend(pages.is_empty().then_some((0, 0)));
         let conditions = zones::conditions(
-            &pages,
+            &zones.between(request.after, through),
             &sql!("{} AND NOT {}", zones::within(request.after, through, &zones.snapshot), zones.had),
         );
         conditions
@@ -195,7 +204,7 @@ impl Postgres {
         through: u64,
         may_refuse: bool,
     ) -> Result<Result<Slab, usize>> {
-        let mut slab = Slab { last: through >= request.through, ..Slab::default() };
+        let mut slab = Slab { last: through >= request.through, ..Slab::new(request) };
         let too_large = |slab: &Slab| may_refuse && slab.images.bytes() > 2 * SLAB_BYTES;
         let positions_alone = [Layout::default()];
         let layouts = if request.layouts.is_empty() { &positions_alone } else { request.layouts };

@@ -1,4 +1,5 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -51,6 +52,17 @@ impl Index {
     }
 }
 
+/// What takes a scan of the whole schema to learn.
+pub(super) struct Schema {
+    /// SQLite records nothing more exact: it rises with any DDL, and with VACUUM.
+    version: i64,
+    /// Whether each is without a rowid.
+    tables: HashMap<String, bool>,
+    /// The SQL of each.
+    indexes: HashMap<String, String>,
+    triggers: HashMap<TableName, Vec<Trigger>>,
+}
+
 struct ColumnInfo {
     name: String,
     declared: String,
@@ -80,36 +92,28 @@ impl Catalog for Sqlite {
     }
 
     fn describe(&mut self, names: &[TableName]) -> Result<Vec<Table>> {
-        let tables = "SELECT name, wr FROM pragma_table_list WHERE schema = 'main' AND type = 'table'";
-        let tables: HashMap<String, bool> = self.rows(tables, [], |row| row.try_into())?.into_iter().collect();
-        let indexes = "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL";
-        let indexes: HashMap<String, String> = self.rows(indexes, [], |row| row.try_into())?.into_iter().collect();
-        // SQLite records nothing more exact: it rises with any DDL, and with VACUUM.
-        let version: i64 = self.value("PRAGMA schema_version")?;
+        let schema = self.schema()?;
         let mut described = Vec::new();
-        for (name, without_rowid) in names.iter().filter_map(|name| Some((name, *tables.get(&name.name)?))) {
-            let mut table = self.table(name, without_rowid, &indexes)?;
-            table.facts.insert("schema version".into(), version.to_string());
+        for (name, without_rowid) in names.iter().filter_map(|name| Some((name, *schema.tables.get(&name.name)?))) {
+            let mut table = self.table(name, without_rowid, &schema.indexes)?;
+            table.facts.insert("schema version".into(), schema.version.to_string());
             described.push(table);
         }
         Ok(described)
     }
 
     fn own_tables(&mut self) -> Result<BTreeSet<String>> {
-        let sql = "SELECT substr(name, length(?1) + 1) FROM sqlite_master WHERE type = 'table' AND name GLOB ?1 || '*'";
-        let stems = self.rows(sql, [PREFIX], |row| row.get::<_, String>(0))?;
-        Ok(stems.into_iter().filter(|stem| !stem.starts_with(COPY_STEM)).collect())
+        let schema = self.schema()?;
+        let stems = schema.tables.keys().filter_map(|name| name.strip_prefix(PREFIX));
+        Ok(stems.filter(|stem| !stem.starts_with(COPY_STEM)).map(str::to_owned).collect())
     }
 
-    fn own_triggers(&mut self) -> Result<Vec<Trigger>> {
-        self.rows(
-            "SELECT name, tbl_name FROM sqlite_master WHERE type = 'trigger' AND name GLOB ?1 || '*'",
-            [PREFIX],
-            |row| {
-                let on = TableName::bare(row.get::<_, String>(1)?);
-                Ok(Trigger { name: row.get(0)?, on, state: String::new(), stamp: String::new() })
-            },
-        )
+    fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>> {
+        let triggers = &self.schema()?.triggers;
+        Ok(match on {
+            Some(tables) => tables.iter().filter_map(|table| triggers.get(table)).flatten().cloned().collect(),
+            None => triggers.values().flatten().cloned().collect(),
+        })
     }
 
     fn check(&mut self, _tables: &[&Table]) -> Result<Vec<String>> {
@@ -139,6 +143,27 @@ impl Catalog for Sqlite {
 }
 
 impl Sqlite {
+    fn schema(&mut self) -> Result<Arc<Schema>> {
+        let version = self.value("PRAGMA schema_version")?;
+        if let Some(schema) = self.schema.as_ref().filter(|schema| schema.version == version) {
+            return Ok(schema.clone());
+        }
+        let tables = "SELECT name, wr FROM pragma_table_list WHERE schema = 'main' AND type = 'table'";
+        let indexes = "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL";
+        let triggers = "SELECT name, tbl_name FROM sqlite_master WHERE type = 'trigger' AND name GLOB ?1 || '*'";
+        let triggers = self.rows(triggers, [PREFIX], |row| {
+            let on = TableName::bare(row.get::<_, String>(1)?);
+            Ok(Trigger { name: row.get(0)?, on, state: String::new(), stamp: String::new() })
+        })?;
+        let schema = Schema {
+            version,
+            tables: self.rows(tables, [], |row| row.try_into())?.into_iter().collect(),
+            indexes: self.rows(indexes, [], |row| row.try_into())?.into_iter().collect(),
+            triggers: triggers.into_iter().into_group_map_by(|trigger| trigger.on.clone()),
+        };
+        Ok(self.schema.insert(Arc::new(schema)).clone())
+    }
+
     fn table(&self, name: &TableName, without_rowid: bool, definitions: &HashMap<String, String>) -> Result<Table> {
         let sql = r#"SELECT name, type, "notnull", dflt_value, pk FROM pragma_table_xinfo(?1, 'main') ORDER BY cid"#;
         let columns = self.rows(sql, [&name.name], |row| {

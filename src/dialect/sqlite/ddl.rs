@@ -4,6 +4,8 @@
 //! wrong whenever the write is then ignored or becomes an update. So BEFORE triggers only set such rows aside,
 //! and AFTER triggers log those that have really gone.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 use askama::Template;
 use itertools::Itertools;
@@ -15,6 +17,13 @@ use crate::bookkeeping::{Book, Write};
 use crate::dialect::sql::{Sql, shallow, sql, statement, statements, wrapped};
 use crate::dialect::{Ddl, Session, Step, Trigger, Work, script};
 use crate::model::{ChangeTable, TableName};
+
+/// Fewer than elsewhere, since each statement costs more as the schema grows.
+const TABLES_A_TRANSACTION: usize = 10;
+
+/// Writers do not queue: they sleep, for up to 100 ms at a time, and would never find the lock free between steps.
+const LONGEST_HOLD: Duration = Duration::from_millis(400);
+const WRITERS_TURN: Duration = Duration::from_millis(110);
 
 #[derive(Template)]
 #[template(path = "sqlite/change_table.sql")]
@@ -253,12 +262,20 @@ impl Ddl for Sqlite {
     }
 
     fn steps(&self, works: Vec<Work>) -> Result<Vec<Step>> {
-        script::transactions(works, script::TABLES_A_TRANSACTION, &["BEGIN IMMEDIATE".into()], |_, _| Ok(Vec::new()))
+        script::transactions(works, TABLES_A_TRANSACTION, &["BEGIN IMMEDIATE".into()], |_, _| Ok(Vec::new()))
     }
 
     fn run(&mut self, step: &Step) -> Result<()> {
+        if self.held >= LONGEST_HOLD {
+            std::thread::sleep(WRITERS_TURN);
+            self.held = Duration::ZERO;
+        }
+        // Each statement scans the whole schema, which should then not come from the file.
+        self.connection.execute_batch("PRAGMA cache_size = -64000")?;
         self.wait_as_a_writer()?;
+        let started = Instant::now();
         let result = step.statements.iter().try_for_each(|statement| self.connection.execute_batch(statement));
+        self.held += started.elapsed();
         self.end(false).and(result.map_err(super::translate))
     }
 

@@ -10,6 +10,7 @@ mod types;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -32,6 +33,9 @@ pub(super) struct Sqlite {
     connection: Connection,
     path: PathBuf,
     locks: HashMap<String, FileLock>,
+    schema: Option<Arc<catalog::Schema>>,
+    /// How long DDL has kept the application's writes out since they were last let in.
+    held: Duration,
 }
 
 /// Runs `sql` on the file at `path`, creating it if need be, as an application would.
@@ -54,7 +58,7 @@ impl Sqlite {
         };
         let connection =
             open().map_err(translate).with_context(|| format!("cannot open {shown} as a SQLite database"))?;
-        Ok(Self { connection, path, locks: HashMap::new() })
+        Ok(Self { connection, path, locks: HashMap::new(), schema: None, held: Duration::ZERO })
     }
 
     fn rows<T>(

@@ -47,7 +47,7 @@ impl Reader for Sqlite {
             slots.format(""),
             own(&change_table.stem())
         );
-        let mut slab = Slab::default();
+        let mut slab = Slab::new(request);
         let mut fill = || {
             let mut statement = self.connection.prepare(&query)?;
             let mut rows = statement.query(params_from_iter(cursor))?;

@@ -5,7 +5,7 @@ use askama::Template;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{SqlServer, check, ident, name_rows, qualified, types};
+use super::{SqlServer, check, ident, literal, name_rows, qualified, types};
 use crate::dialect::sql::{self, Sql};
 use crate::dialect::{Catalog, Listed, Trigger};
 use crate::model::{Hook, Table, TableName, UniqueKey};
@@ -26,6 +26,7 @@ struct Describe {
 #[derive(Template)]
 #[template(path = "sqlserver/triggers.sql")]
 struct Triggers {
+    on: Option<Sql>,
     genuine: bool,
 }
 
@@ -67,14 +68,15 @@ impl Catalog for SqlServer {
         Ok(if tables.iter().any(|name| name == "format") { tables.into_iter().collect() } else { BTreeSet::new() })
     }
 
-    fn own_triggers(&mut self) -> Result<Vec<Trigger>> {
+    fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>> {
         let trigger = |[name, schema, table, state, stamp]: [String; 5]| Trigger {
             name,
             on: TableName { schema: Some(schema), name: table },
             state,
             stamp,
         };
-        Ok(self.db.texts(&Triggers { genuine: self.genuine }.render()?)?.into_iter().map(trigger).collect())
+        let on = on.map(|tables| Sql::list(tables.iter().map(|table| literal(&table.name))));
+        Ok(self.db.texts(&Triggers { genuine: self.genuine, on }.render()?)?.into_iter().map(trigger).collect())
     }
 
     fn restored(&mut self) -> Result<Vec<i64>> {

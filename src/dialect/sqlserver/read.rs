@@ -80,13 +80,6 @@ pub(super) struct Cut {
     rows: i64,
 }
 
-impl Cut {
-    fn between(&self, after: u64, through: u64) -> impl Iterator<Item = (u64, u64)> {
-        let runs = self.runs[self.runs.partition_point(|run| run.1 <= after)..].iter();
-        runs.take_while(move |run| run.0 <= through).map(move |run| (run.0.max(after + 1), run.1.min(through)))
-    }
-}
-
 fn run_rows(runs: impl Iterator<Item = (u64, u64)>) -> Sql {
     Sql::list(runs.map(|(first, last)| sql!("(CAST({first} AS bigint), CAST({last} AS bigint))")))
 }
@@ -159,9 +152,9 @@ impl Reader for SqlServer {
     }
 
     fn read(&mut self, request: &ReadRequest<'_>) -> Result<Slab> {
-        let runs = self.cuts[&request.change_table.id].between(request.after, request.through);
+        let runs = taken::between(&self.cuts[&request.change_table.id].runs, request.after, request.through);
         let runs = runs.take(request.rows).collect_vec();
-        let (mut slab, values) = (Slab::default(), change_values(request, self.genuine)?);
+        let (mut slab, values) = (Slab::new(request), change_values(request, self.genuine)?);
         for runs in runs.chunks(RUNS_A_STATEMENT) {
             let wanted = request.rows - slab.entries.len();
             let (changes, values) = (own(&request.change_table.stem()), sql!("TOP ({wanted}) {values}"));
@@ -178,8 +171,10 @@ impl Reader for SqlServer {
 
     fn extent(&self, change_table: &ChangeTable, after: u64, through: u64, rows: u64) -> Extent {
         let cut = &self.cuts[&change_table.id];
-        let (runs, floor) =
-            (Committed::Runs(cut.between(after, through).collect()), cut.seen.first().map_or(0, |run| run.0));
+        let (runs, floor) = (
+            Committed::Runs(taken::between(&cut.runs, after, through).collect()),
+            cut.seen.first().map_or(0, |run| run.0),
+        );
         Extent { floor, ..Extent::new(change_table.stem(), after, through, runs, rows) }
     }
 
