@@ -14,6 +14,8 @@ from database import Cost, Database, database, timed
 
 COLUMNS = ["id", "customer", "state", "total", "quantity", "rate", "paid", "placed", "note", "code"]
 
+UPDATE = "update orders set state = 'paid', quantity = quantity + 1"
+
 
 def create_orders(db: Database, name: str = "orders") -> str:
     key = "integer" if db.engine == "sqlite" else "bigint"
@@ -42,6 +44,12 @@ def insert_orders(db: Database, rows: int, first: int = 1, each: int = 10_000) -
     starts = range(first, first + rows, each)
     series = (db.series(start, min(start + each, first + rows) - 1) for start in starts)
     return "".join(f"insert into orders select {order(db)} from {numbers};\n" for numbers in series)
+
+
+def backlog(db: Database, rows: int, update: bool) -> str:
+    """Makes the table, and returns the work."""
+    db.sql(create_orders(db) + (insert_orders(db, rows) if update else ""))
+    return UPDATE + ";" if update else insert_orders(db, rows)
 
 
 @dataclass

@@ -1,13 +1,11 @@
-"""How fast a backlog reaches a database, a lake or a stream."""
+"""How fast a backlog reaches a database."""
 
-import os
-import subprocess
-from urllib.parse import urlsplit
+from itertools import product
 
-from bench import Bench, check, create_orders, insert_orders, rate, report
-from database import Database
+from bench import Bench, backlog, check, rate, report
+from database import ENGINES
 
-UPDATE = "update orders set state = 'paid', quantity = quantity + 1"
+MODES = ["mirror", "soft-delete", "history", "append"]
 SUM = "select count(*), sum(quantity), sum(total) from orders"
 
 
@@ -20,12 +18,6 @@ def replication(bench: Bench) -> None:
             f"logical replication {rate(bench.rows, peer)}",
         )
         report(f"Postgres to a mirror, {name}", ours_text, peer_text, peer / ours)
-
-
-def backlog(db: Database, rows: int, update: bool) -> str:
-    """Makes the table, and returns the work."""
-    db.sql(create_orders(db) + (insert_orders(db, rows) if update else ""))
-    return UPDATE if update else insert_orders(db, rows)
 
 
 def replicate(bench: Bench, update: bool) -> float:
@@ -67,75 +59,8 @@ def mirror(bench: Bench, update: bool, engine: str = "postgres", mode: str = "mi
 
 
 def destinations(bench: Bench) -> None:
-    """Every other engine and mode, once, on a tenth of the rows."""
-    bench = bench.scaled(0.1)
-    for engine in ["postgres", "mysql", "mariadb", "sqlite"]:
-        for mode in ["mirror", "soft-delete", "history", "append"]:
-            (inserts, first), (updates, second) = (mirror(bench, update, engine, mode) for update in [False, True])
-            rates = f"{rate(bench.rows, inserts)}, {rate(bench.rows, updates)}, {max(first, second):.0f} MB"
-            report(f"Postgres to {engine}, {mode}: inserts, updates", rates)
-
-
-def verify(bench: Bench) -> None:
-    for rows in [bench.rows // 10, bench.rows]:
-        with bench.database("postgres") as db, bench.database("postgres") as copy:
-            backlog(db, rows, True)
-            bench.rowtap(db, "install", "orders")
-            bench.rowtap(db, "drain", "--to", copy.url)
-            db.settle()
-            cost = bench.rowtap(db, "verify", "--to", copy.url)
-            report(f"`verify` of {rows:,} rows", f"{rate(rows, cost.seconds)}, {cost.megabytes:.0f} MB")
-            bench.rowtap(db, "resend", "orders")
-            cost = bench.rowtap(db, "drain", "--to", copy.url)
-            report(f"A resend of {rows:,} rows to a mirror", f"{rate(rows, cost.seconds)}, {cost.megabytes:.0f} MB")
-
-
-def formats(bench: Bench) -> None:
-    """Each format and stream, beside JSON Lines files from the same source."""
-    s3 = urlsplit(os.environ["ROWTAP_TEST_S3_URL"])
-    os.environ.update(
-        AWS_ENDPOINT_URL=f"http://{s3.hostname}:{s3.port}",
-        AWS_ACCESS_KEY_ID=s3.username or "",
-        AWS_SECRET_ACCESS_KEY=s3.password or "",
-    )
-    # kcat's mock cluster says where it listens.
-    mock = subprocess.Popen(
-        ["kcat", "-P", "-b", "127.0.0.1:1", "-t", "idle", "-X", "test.mock.num.brokers=1"],
-        stdin=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-    broker = mock.stderr.readline().split()[-1] if mock.stderr else ""
-    ways = {
-        "JSON Lines": [],
-        "CSV": ["--format", "csv"],
-        "Parquet": ["--format", "parquet"],
-        "Debezium": ["--format", "debezium"],
-        "JSON Lines, gzip": ["--compression", "gzip"],
-        "JSON Lines, zstd": ["--compression", "zstd"],
-        "`--exec`": ["--exec", "cat >/dev/null"],
-        "S3 on loopback, JSON Lines": ["--to", f"s3:/{s3.path}/jsonl"],
-        "S3 on loopback, Parquet": ["--to", f"s3:/{s3.path}/parquet", "--format", "parquet"],
-        "Kafka's mock cluster": ["--to", f"kafka://{broker}/shop"],
-    }
-
-    def run(arguments: list[str]) -> tuple[float, ...]:
-        with bench.database("postgres") as db:
-            to_files = not {"--to", "--exec"} & set(arguments)
-            db.sql(create_orders(db))
-            bench.rowtap(db, "install", "orders")
-            _ = bench.drain(db, 0) if to_files else bench.rowtap(db, "drain", *arguments)
-            db.sql(insert_orders(db, bench.rows))
-            db.settle()
-            cost = bench.drain(db, bench.rows, *arguments) if to_files else bench.rowtap(db, "drain", *arguments)
-            check(bench.status(db)["consumers"][0]["runs"][0]["events"] == bench.rows, "events are missing")
-            return cost.seconds, cost.megabytes
-
-    try:
-        times = {name: bench.medians(lambda arguments=arguments: run(arguments)) for name, arguments in ways.items()}
-    finally:
-        mock.kill()
-        mock.wait()
-    for name, (seconds, megabytes) in times.items():
-        ours = f"{rate(bench.rows, seconds)}, {megabytes:.0f} MB"
-        report(f"Postgres to {name}", ours, "JSON Lines files", times["JSON Lines"][0] / seconds)
+    """Every engine and mode, once, on a hundredth and on a tenth of the rows."""
+    for engine, mode, small in product(ENGINES, MODES, [bench.scaled(0.01), bench.scaled(0.1)]):
+        (inserts, first), (updates, second) = (mirror(small, update, engine, mode) for update in [False, True])
+        rates = f"{rate(small.rows, inserts)}, {rate(small.rows, updates)}, {max(first, second):.0f} MB"
+        report(f"Postgres to {engine}, {mode}, {small.rows:,} changes: inserts, updates", rates)

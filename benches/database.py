@@ -19,6 +19,7 @@ class Cost:
     seconds: float
     cpu: float
     megabytes: float
+    ended: float
 
 
 def timed(command: list[str], script: str = "", output: Path = Path(os.devnull)) -> Cost:
@@ -32,7 +33,7 @@ def timed(command: list[str], script: str = "", output: Path = Path(os.devnull))
     if done.returncode:
         raise SystemExit(f"{Path(command[0]).name} failed: {done.stderr.decode()[-2000:]}")
     user, system, kilobytes = map(float, done.stderr.split()[-3:])
-    return Cost(seconds, user + system, kilobytes / 1024)
+    return Cost(seconds, user + system, kilobytes / 1024, started + seconds)
 
 
 class Database:
@@ -70,6 +71,16 @@ class Database:
             self.sql("checkpoint")
         os.sync()
 
+    def rest(self) -> float:
+        """Waits until InnoDB has finished in the background, and returns when that was."""
+        while self.engine in ("mysql", "mariadb"):
+            since, process = time.perf_counter(), self.server_process()
+            before = sum(map(cpu_of, process.glob("task/*")))
+            time.sleep(0.5)
+            if sum(map(cpu_of, process.glob("task/*"))) - before < 0.1:
+                return since
+        return time.perf_counter()
+
     def server_process(self) -> Path:
         return Path("/proc", Path(self.sql("select @@pid_file")).read_text().strip())
 
@@ -88,7 +99,11 @@ class Database:
 
 
 def cpu_of(task: Path) -> float:
-    return int((task / "schedstat").read_text().split()[0]) / 1e9
+    """Zero for a thread that has just ended."""
+    try:
+        return int((task / "schedstat").read_text().split()[0]) / 1e9
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
 
 
 @contextmanager

@@ -2,27 +2,25 @@
 
 import os
 import time
+from functools import partial
+from itertools import product
 
-from bench import Bench, check, create_orders, insert_orders, lines, rate, report
-from database import Database, timed
+from bench import Bench, backlog, check, create_orders, insert_orders, lines, rate, report
+from database import Cost, Database, timed
 
 
 def wal2json(bench: Bench) -> None:
     """Postgres to JSON Lines, beside wal2json. Its table is a twin, so that its log has no change table."""
-    for name, statement in [("inserts", ""), ("updates", "update orders set state = 'paid', quantity = quantity + 1")]:
-        peer, ours, megabytes = bench.medians(lambda statement=statement: race_wal2json(bench, statement))
+    for name, update in [("inserts", False), ("updates", True)]:
+        peer, ours, megabytes = bench.medians(partial(race_wal2json, bench, update))
         ours_text = f"{rate(bench.rows, ours)}, {megabytes:.0f} MB"
         report(f"Postgres to JSON Lines, {name}", ours_text, f"wal2json {rate(bench.rows, peer)}", peer / ours)
 
 
-def race_wal2json(bench: Bench, update: str) -> tuple[float, ...]:
-    def prepare(db: Database) -> str:
-        db.sql(create_orders(db) + "alter table orders replica identity full;")
-        db.sql(insert_orders(db, bench.rows) if update else "")
-        return update or insert_orders(db, bench.rows)
-
+def race_wal2json(bench: Bench, update: bool) -> tuple[float, ...]:
     with bench.database("postgres") as db:
-        work, out = prepare(db), bench.scratch / "wal2json.jsonl"
+        work, out = backlog(db, bench.rows, update), bench.scratch / "wal2json.jsonl"
+        db.sql("alter table orders replica identity full")
         allow = "select set_config(name, 'wal2json', false) from pg_settings where name = 'output_plugin_libraries'"
         if db.sql(allow):
             db.sql(f"alter database {db.url.rsplit('/', 1)[1]} set output_plugin_libraries = 'wal2json'")
@@ -38,7 +36,7 @@ def race_wal2json(bench: Bench, update: str) -> tuple[float, ...]:
         time.sleep(0.5)
         db.sql("select pg_drop_replication_slot('peer')")
     with bench.database("postgres") as db:
-        work = prepare(db)
+        work = backlog(db, bench.rows, update)
         bench.capture(db)
         db.sql(work)
         ours = bench.drain(db, bench.rows)
@@ -51,39 +49,44 @@ def memory(bench: Bench) -> None:
         db.sql(create_orders(db))
         bench.capture(db)
         db.sql(insert_orders(db, bench.rows * 10))
-        status = bench.rowtap(db, "status")
         cost = bench.drain(db, bench.rows * 10)
         report(
             "Postgres to JSON Lines, ten times as many",
             f"{rate(bench.rows * 10, cost.seconds)}, {cost.megabytes:.0f} MB",
         )
-        report("`status` with that backlog", f"{status.seconds:.2f} s")
 
 
 def engines(bench: Bench) -> None:
     """The other engines, beside their own client reading and deleting the same change rows."""
-    for engine in ["mysql", "mariadb", "sqlite"]:
-        peer, ours, megabytes = bench.medians(lambda engine=engine: race_client(bench, engine))
+    for engine, update in product(["mysql", "mariadb", "sqlite"], [False, True]):
+        peer, peer_cleanup, _, ours, cleanup, megabytes = race_client(bench, engine, update)
+        name = f"{engine} to JSON Lines, {'updates' if update else 'inserts'}"
         ours_text, peer_text = f"{rate(bench.rows, ours)}, {megabytes:.0f} MB", f"bare client {rate(bench.rows, peer)}"
-        report(f"{engine} to JSON Lines", ours_text, peer_text, peer / ours)
+        report(name, ours_text, peer_text, peer / ours)
+        if engine != "sqlite":
+            ours, peer = ours + cleanup, peer + peer_cleanup
+            report("The same, until InnoDB has removed the rows", f"{ours:.1f} s", f"{peer:.1f} s", peer / ours)
 
 
-def race_client(bench: Bench, engine: str) -> tuple[float, ...]:
-    with bench.database(engine) as db:
-        db.sql(create_orders(db))
-        bench.capture(db)
-        db.sql(insert_orders(db, bench.rows))
-        ours = bench.drain(db, bench.rows)
-    with bench.database(engine) as db:
-        db.sql(create_orders(db))
-        bench.capture(db)
-        db.sql(insert_orders(db, bench.rows))
-        db.settle()
+def race_client(bench: Bench, engine: str, update: bool) -> list[float]:
+    def client(db: Database) -> Cost:
         out, changes = bench.scratch / "bare.txt", "_rowtap_changes_1_orders"
-        peer = timed(db.client, f"select * from {changes}; delete from {changes} where seq > 0;", out)
-        check(lines(out) == bench.rows, "the client missed rows")
+        db.settle()
+        cost = timed(db.client, f"select * from {changes}; delete from {changes} where seq > 0;", out)
+        check(lines(out) >= bench.rows, "the client missed rows")
         out.unlink()
-    return peer.seconds, ours.seconds, ours.megabytes
+        return cost
+
+    figures = []
+    for drain in [client, lambda db: bench.drain(db, bench.rows)]:
+        with bench.database(engine) as db:
+            work = backlog(db, bench.rows, update)
+            bench.capture(db)
+            db.sql(work)
+            db.rest()
+            cost = drain(db)
+            figures += [cost.seconds, db.rest() - cost.ended, cost.megabytes]
+    return figures
 
 
 def snapshot(bench: Bench) -> None:
@@ -101,19 +104,3 @@ def snapshot(bench: Bench) -> None:
 
         peer, ours = bench.medians(race)
         report("Postgres snapshot to JSON Lines", rate(bench.rows, ours), f"COPY {rate(bench.rows, peer)}", peer / ours)
-
-
-def idle(bench: Bench) -> None:
-    """Many tables, and nothing to do."""
-    for engine in ["postgres", "mysql", "mariadb", "sqlite"]:
-        for tables in [200, 1000]:
-            with bench.database(engine) as db:
-                db.sql("".join(create_orders(db, f"orders_{number}") for number in range(tables)))
-                install = bench.rowtap(db, "install", "orders_*")
-                time.sleep(2)
-                first = bench.drain(db, 0)
-                drain, status = bench.medians(
-                    lambda db=db: (bench.drain(db, 0).seconds, bench.rowtap(db, "status").seconds)
-                )
-                times = f"{install.seconds:.1f} s, {first.seconds:.2f} s, {drain:.2f} s, {status:.2f} s"
-                report(f"{engine}, {tables:,} tables: install, first drain, idle drain, status", times)

@@ -1,11 +1,10 @@
 """A drain that follows: its latency, its cost when idle, and what the application loses."""
 
-import os
 import re
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from random import Random
 from statistics import median, quantiles
@@ -76,63 +75,102 @@ def workload(db: Database, seconds: int | None) -> list[str]:
     return ["sysbench", "oltp_read_write", *options, *([f"--time={seconds}", "run"] if seconds else ["prepare"])]
 
 
-def throughput(db: Database, seconds: int = 15) -> float:
+def prepare(db: Database) -> None:
+    subprocess.run(workload(db, None), capture_output=True, check=True)
+
+
+def capture(bench: Bench, db: Database) -> None:
+    bench.rowtap(db, "install", "pgbench_*" if db.engine == "postgres" else "sbtest*")
+    bench.rowtap(db, "drain", "--to", "-")
+
+
+def transactions(output: str) -> float:
+    """A second."""
+    return float(re.findall(r"(?:tps = |transactions: +\d+ +\()([\d.]+)", output)[0])
+
+
+def throughput(db: Database, seconds: int = 10) -> float:
     db.settle()
-    output = subprocess.run(workload(db, seconds), capture_output=True, text=True, check=True).stdout
-    return float(re.findall(r"tps = ([\d.]+)|transactions: +\d+ +\(([\d.]+)", output)[0][db.engine != "postgres"])
+    return transactions(subprocess.run(workload(db, seconds), capture_output=True, text=True, check=True).stdout)
 
 
 def application(bench: Bench) -> None:
     """The application, its server and the drain share the same cores."""
     for engine, name in [("postgres", "pgbench"), ("mysql", "sysbench")]:
         with bench.database(engine) as db:
-            subprocess.run(workload(db, None), capture_output=True, check=True)
+
+            def run(db: Database = db) -> tuple[float, ...]:
+                plain = throughput(db)
+                capture(bench, db)
+                captured = throughput(db)
+                bench.rowtap(db, "drain", "--to", "-")
+                with follow(bench, db):
+                    followed = throughput(db)
+                bench.rowtap(db, "uninstall", "--all", "--force")
+                return plain, captured, followed
+
+            prepare(db)
             throughput(db, 5)
-            plain = throughput(db)
-            bench.rowtap(db, "install", "pgbench_*" if engine == "postgres" else "sbtest*")
-            bench.rowtap(db, "drain", "--to", "-")
-            captured = throughput(db)
-            bench.rowtap(db, "drain", "--to", "-")
-            with follow(bench, db):
-                followed = throughput(db)
+            plain, captured, followed = bench.medians(run)
             for how, ours in [("captured", captured), ("captured and followed", followed)]:
                 report(f"{name}, {how}", f"{ours:,.0f} tps", f"no capture {plain:,.0f} tps", ours / plain)
 
 
+@contextmanager
+def snapshot_held(db: Database, statement: str = "select 1") -> Iterator[None]:
+    with subprocess.Popen(db.client, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as holder:
+        assert holder.stdin and holder.stdout
+        holder.stdin.write(f"begin isolation level repeatable read; {statement};\n".encode())
+        holder.stdout.readline()
+        yield
+
+
 def steady(bench: Bench) -> None:
-    """Ten minutes of pgbench, as the largest backlog and size of each two minutes."""
-    with bench.database("postgres") as db:
-        subprocess.run(workload(db, None), capture_output=True, check=True)
-        bench.rowtap(db, "install", "--all")
-        bench.rowtap(db, "drain", "--to", "-")
-        with follow(bench, db), subprocess.Popen(workload(db, 600), stdout=subprocess.DEVNULL):
-            samples = []
-            for _ in range(60):
-                time.sleep(9.8)
-                tables = bench.status(db)["tables"]
-                samples.append([sum(table[field] for table in tables) for field in ["pending", "bytes"]])
-        peaks = [map(max, zip(*samples[start : start + 12], strict=True)) for start in range(0, 60, 12)]
-        report("Ten minutes of pgbench", "; ".join(f"{rows:,} changes, {size / 1e6:.0f} MB" for rows, size in peaks))
+    """Ten minutes of three loads at once, as the largest backlog and size in each two minutes."""
+    loads = {"pgbench": "postgres", "pgbench under an old snapshot": "postgres", "sysbench": "mysql"}
+    with ExitStack() as stack:
+        databases = {name: stack.enter_context(bench.database(engine)) for name, engine in loads.items()}
+        for db in databases.values():
+            prepare(db)
+            capture(bench, db)
+        stack.enter_context(snapshot_held(databases["pgbench under an old snapshot"]))
+        for db in databases.values():
+            stack.enter_context(follow(bench, db))
+        running = [subprocess.Popen(workload(db, 600), stdout=subprocess.PIPE, text=True) for db in databases.values()]
+        started, peaks = time.monotonic(), {name: [[0, 0] for _ in range(5)] for name in loads}
+        while (period := int((time.monotonic() - started) // 120)) < 5:
+            for name, db in databases.items():
+                pending = sum(table["pending"] for table in bench.status(db)["tables"])
+                peaks[name][period] = list(map(max, peaks[name][period], [pending, size_on_disk(db)]))
+            time.sleep(5)
+        for name, load in zip(loads, running, strict=True):
+            levels = "; ".join(f"{rows:,} changes, {size / 1e6:.0f} MB" for rows, size in peaks[name])
+            report(f"Ten minutes of {name}, at {transactions(load.communicate()[0]):,.0f} tps", levels)
+
+
+def size_on_disk(db: Database) -> int:
+    if db.engine == "postgres":
+        return int(db.sql("select sum(pg_total_relation_size(oid)) from pg_class where relname ~ '^changes_'"))
+    folder = Path(db.sql("select concat(@@datadir, database())"))
+    return sum(file.stat().st_size for file in folder.glob("_rowtap_changes_*"))
 
 
 def old_snapshot(bench: Bench) -> None:
     """Drains of equal backlogs, while a snapshot keeps their dead rows and after it has ended."""
-    rows = bench.rows // 5
-    with bench.database("postgres") as db:
-        db.sql(create_orders(db))
-        bench.capture(db)
+    rows, changes = bench.rows // 5, "rowtap.changes_1_orders"
+    for name, statement in [
+        ("An old snapshot", "select 1"),
+        ("One that locks, as pg_dump", f"select count(*) from {changes}"),
+    ]:
+        with bench.database("postgres") as db:
+            db.sql(create_orders(db))
+            bench.capture(db)
 
-        def cycle(number: int) -> str:
-            db.sql(insert_orders(db, rows, 1 + number * rows))
-            return rate(rows, bench.drain(db, rows).seconds)
+            def cycle(number: int, db: Database = db) -> str:
+                db.sql(insert_orders(db, rows, 1 + number * rows))
+                return f"{rate(rows, bench.drain(db, rows).seconds)}, {size_on_disk(db) / 1e6:.0f} MB"
 
-        with subprocess.Popen(db.client, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0) as holder:
-            assert holder.stdin
-            holder.stdin.write(b"begin isolation level repeatable read; select 1;\n")
-            time.sleep(0.5)
-            held = [cycle(number) for number in range(20)]
-        db.sql("vacuum rowtap.changes_1_orders")
-        os.sync()
-        report(
-            "With an old snapshot: drains 1, 10 and 20; then after it", f"{held[0]}, {held[9]}, {held[19]}; {cycle(20)}"
-        )
+            with snapshot_held(db, statement):
+                held = [cycle(number) for number in range(20)]
+            db.sql(f"vacuum {changes}")
+            report(f"{name}: drains 1, 10 and 20; then after it", "; ".join([held[0], held[9], held[19], cycle(20)]))

@@ -6,7 +6,9 @@ from pathlib import Path
 import copying
 import draining
 import following
+import growth
 import shapes
+import streaming
 import triggers
 from bench import Bench
 
@@ -19,10 +21,11 @@ SECTIONS = {
         draining.engines,
         draining.snapshot,
         draining.memory,
-        draining.idle,
-        copying.formats,
+        growth.idle,
+        growth.tables,
+        growth.rows,
+        streaming.formats,
         copying.destinations,
-        copying.verify,
         shapes.shapes,
         shapes.consumers,
         following.latency,

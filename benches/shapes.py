@@ -1,9 +1,11 @@
-"""Data of other shapes, from Postgres to files and to a mirror, at two sizes."""
+"""Data of other shapes, to files and to a mirror on the same engine, at two sizes."""
 
+import re
 from collections.abc import Callable
+from itertools import product
 
 from bench import Bench, check, create_orders, insert_orders, order, rate, report
-from database import Database
+from database import ENGINES, Database
 
 # Makes the table `orders`, and returns the work that logs so many changes.
 Shape = Callable[[Database, int], str]
@@ -15,22 +17,26 @@ def wide(db: Database, rows: int) -> str:
 
 
 def large_values(db: Database, rows: int) -> str:
-    db.sql("create table orders(id int primary key, body text)")
-    return f"insert into orders select g, repeat(md5(g::text), 32768) from {db.series(1, rows)}"
+    kind, body = {
+        "postgres": ("text", "repeat(md5(g::text), 32768)"),
+        "sqlite": ("text", "hex(randomblob(524288))"),
+    }.get(db.engine, ("longtext", "repeat(md5(g), 32768)"))
+    db.sql(f"create table orders(id int primary key, body {kind})")
+    return f"insert into orders select g, {body} from {db.series(1, rows)}"
 
 
 def keyed_by(kind: str) -> Shape:
     def shape(db: Database, rows: int) -> str:
-        db.sql(create_orders(db).replace("bigint primary key", f"{kind} primary key"))
-        values = order(db).replace("g", f"md5(g::text)::{kind}", 1)
-        return f"insert into orders select {values} from {db.series(1, rows)}"
+        key = {"postgres": f"md5(g::text)::{kind}", "sqlite": "hex(randomblob(16))"}.get(db.engine, "md5(g)")
+        db.sql(re.sub(r"\w+ primary key", f"{kind} primary key", create_orders(db)))
+        return f"insert into orders select {order(db).replace('g', key, 1)} from {db.series(1, rows)}"
 
     return shape
 
 
 def hot_rows(db: Database, rows: int) -> str:
     db.sql(create_orders(db) + insert_orders(db, 100))
-    return f"do $$ begin for i in 1..{rows // 100} loop update orders set quantity = i; commit; end loop; end $$"
+    return "update orders set quantity = quantity + 1;\n" * (rows // 100)
 
 
 def one_transaction(db: Database, rows: int) -> str:
@@ -49,23 +55,23 @@ def no_key(db: Database, rows: int) -> str:
     return insert_orders(db, rows)
 
 
-# Each with its larger size, as a share of --rows.
-SHAPES: dict[str, tuple[Shape, float]] = {
-    "300 columns": (wide, 0.1),
-    "1 MB values": (large_values, 0.0005),
-    "text keys": (keyed_by("text"), 0.5),
-    "UUID keys": (keyed_by("uuid"), 0.5),
-    "100 hot rows": (hot_rows, 0.5),
-    "one transaction": (one_transaction, 5),
-    "one-row transactions": (small_transactions, 1),
-    "no key": (no_key, 0.5),
+# Each with its larger size on Postgres, as a share of --rows, and the engines on which it differs from the others.
+SHAPES: dict[str, tuple[Shape, float, list[str]]] = {
+    "300 columns": (wide, 0.1, ENGINES),
+    "1 MB values": (large_values, 0.0005, ENGINES),
+    "text keys": (keyed_by("varchar(32)"), 0.5, ENGINES),
+    "UUID keys": (keyed_by("uuid"), 0.5, ["postgres"]),
+    "100 hot rows": (hot_rows, 0.5, ENGINES),
+    "no key": (no_key, 0.5, ENGINES),
+    "one transaction": (one_transaction, 5, ["postgres"]),
+    "one-row transactions": (small_transactions, 1, ["postgres"]),
 }
 
 
-def drain_both(bench: Bench, shape: Shape, rows: int) -> list[str]:
+def drain_both(bench: Bench, engine: str, shape: Shape, rows: int) -> list[str]:
     """The files' consumer goes first, and the mirror's purges."""
-    with bench.database("postgres") as db, bench.database("postgres") as copy:
-        work, to_copy = shape(db, rows), ["drain", "--to", copy.url, "--consumer", "copy"]
+    with bench.database(engine) as db, bench.database(engine) as copy:
+        work, to_copy = shape(db, rows), ["drain", "--to", copy.destination, "--consumer", "copy"]
         bench.capture(db)
         bench.rowtap(db, *to_copy)
         db.sql(work)
@@ -75,9 +81,11 @@ def drain_both(bench: Bench, shape: Shape, rows: int) -> list[str]:
 
 
 def shapes(bench: Bench) -> None:
-    for name, (shape, share) in SHAPES.items():
-        for rows in [int(bench.rows * share) // 10, int(bench.rows * share)]:
-            report(f"{name}, {rows:,} changes: to files; to a mirror", "; ".join(drain_both(bench, shape, rows)))
+    for name, (shape, share, engines) in SHAPES.items():
+        for engine, size in product(engines, [0.1, 1]):
+            rows = int(bench.rows * share * size * (1 if engine == "postgres" else 0.4))
+            costs = "; ".join(drain_both(bench, engine, shape, rows))
+            report(f"{engine}, {name}, {rows:,} changes: to files; to a mirror", costs)
 
 
 def consumers(bench: Bench) -> None:

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 
-from bench import COLUMNS, Bench, check, create_orders, insert_orders, order, report
-from database import Database
-
-UPDATE = "update orders set state = 'paid', quantity = quantity + 1"
+from bench import COLUMNS, UPDATE, Bench, check, create_orders, insert_orders, order, report
+from database import ENGINES, Database
 
 
 def workloads(db: Database, rows: int) -> dict[str, tuple[int, str]]:
@@ -25,6 +23,18 @@ def pgq(db: Database) -> str:
         "on orders for each row execute function pgq.jsontriga('peer', 'backup')"
     )
     return "pgq.event_template"
+
+
+def least_trigger(db: Database) -> None:
+    """Copies rows, with no order, transaction, time or check of the table's shape."""
+    db.sql("create table log (like orders)")
+    for event, sides in [("insert", ["new"]), ("update", ["old", "new"])]:
+        rows = " union all ".join(f"select * from {side}_rows" for side in sides)
+        db.sql(
+            f"create function log_{event}() returns trigger language plpgsql security definer as "
+            f"$$ begin insert into log {rows}; return null; end $$; create trigger log_{event} after {event} on orders "
+            f"referencing {' '.join(f'{side} table as {side}_rows' for side in sides)} execute function log_{event}()"
+        )
 
 
 def bare_trigger(db: Database) -> str:
@@ -60,17 +70,14 @@ def triggers(bench: Bench) -> None:
         bench.capture(db)
         return "rowtap"
 
-    for engine in ["postgres", "mysql", "mariadb", "sqlite"]:
+    for engine in ENGINES:
         label, peer = ("PgQ", pgq) if engine == "postgres" else ("bare trigger", bare_trigger)
-        runs = [
-            [micros(bench, engine, capture) for capture in [lambda _: None, peer, rowtap]] for _ in range(bench.runs)
-        ]
+        captures = [lambda _: None, peer, rowtap, *([least_trigger] if engine == "postgres" else [])]
+        runs = [[micros(bench, engine, capture) for capture in captures] for _ in range(bench.runs)]
         for name in runs[0][0]:
-            plain, theirs, ours = (min(run[which][name] for run in runs) for which in range(3))
-            added = f"{ours - plain:.1f} µs on {plain:.1f}"
-            report(
-                f"{engine}, CPU added to a row, {name}",
-                added,
-                f"{label} {theirs - plain:.1f} µs",
-                (ours - plain) / (theirs - plain),
-            )
+            plain, *totals = (min(run[which][name] for run in runs) for which in range(len(captures)))
+            theirs, ours, *least = (total - plain for total in totals)
+            peer_text = f"{label} {theirs:.1f} µs"
+            report(f"{engine}, CPU added to a row, {name}", f"{ours:.1f} µs on {plain:.1f}", peer_text, ours / theirs)
+            for added in least:
+                report("The same, by the least PL/pgSQL trigger", f"{added:.1f} µs", peer_text, added / theirs)
