@@ -38,7 +38,7 @@ def timed(command: list[str], script: str = "", output: Path = Path(os.devnull))
 
 class Database:
     def __init__(self, engine: str, name: str, scratch: Path) -> None:
-        self.engine = engine
+        self.engine, self.numbers = engine, 0
         self.bin = Path(os.environ.get(f"ROWTAP_TEST_{engine.upper()}_BIN", ""))
         if engine == "sqlite":
             self.url = str(scratch / f"{name}.db")
@@ -63,6 +63,13 @@ class Database:
         """A table of the numbers `g` in that range, of at most a million."""
         if self.engine == "postgres":
             return f"generate_series({first}::int8, {last}) g"
+        if last - first >= self.numbers:
+            self.numbers, digits = last - first + 1, " union all ".join(f"select {digit} as d" for digit in range(100))
+            self.sql(
+                "drop table if exists numbers; create table numbers(n integer primary key); insert into numbers "
+                f"select a.d * 10000 + b.d * 100 + c.d from ({digits}) a, ({digits}) b, ({digits}) c "
+                f"where a.d <= {(last - first) // 10000} order by 1"
+            )
         return f"(select n + {first} as g from numbers where n <= {last - first}) s"
 
     def settle(self) -> None:
@@ -117,12 +124,6 @@ def database(engine: str, scratch: Path) -> Iterator[Database]:
         db.sql("pragma journal_mode = wal")
     else:
         server.sql(f"create database {name}")
-    if engine != "postgres":
-        digits = " union all ".join(f"select {digit} as d" for digit in range(100))
-        db.sql(
-            f"create table numbers(n integer primary key); create table digits as {digits};"
-            "insert into numbers select a.d * 10000 + b.d * 100 + c.d from digits a, digits b, digits c order by 1"
-        )
     try:
         yield db
     finally:

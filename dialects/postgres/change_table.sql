@@ -1,7 +1,7 @@
 -- It has no index, which would cost every write. A row has the typed columns, or else a label and text.
 CREATE TABLE {{ c.changes }} (
-  pos pg_lsn NOT NULL, tx xid8 NOT NULL, ts timestamptz NOT NULL, writes bigint, member oid, depth int,
-  op "char" NOT NULL, label text, vals text[]
+  pos pg_lsn NOT NULL, tx xid8 NOT NULL, ts timestamptz NOT NULL, writes bigint, depth int, op "char" NOT NULL,
+  member oid, label text, vals text[]
 {%- for column in c.typed %},
   {{ column.slot }} {{ column.storage }}
 {%- endfor %}

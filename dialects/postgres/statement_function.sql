@@ -10,17 +10,17 @@ pg_catalog.pg_stat_get_xact_tuples_inserted(TG_RELID)
     OPERATOR(pg_catalog.+) pg_catalog.pg_stat_get_xact_tuples_deleted(TG_RELID)
 {%- endmacro -%}
 
-{% macro log() -%}
-INSERT INTO {{ c.changes }} (pos, ts, writes, depth, tx, op,
-    {{ c.slots() }})
-{%- endmacro -%}
-
-{% macro rest(op, rows) -%}
-pg_catalog.pg_current_xact_id(), '{{ op }}'::pg_catalog."char",
+{#- It gives every column, in order and in its very type, which spares a union one more projection. -#}
+{% macro select(position, ts, op, rows) -%}
+SELECT {{ position }}, pg_catalog.pg_current_xact_id(), {{ ts }},
+    {% if *op == 'o' %}NULL, NULL{% else %}{% if halves %}writes{% else %}{{ writes() }}{% endif %}, pg_catalog.pg_trigger_depth(){% endif -%}
+    , '{{ op }}'::pg_catalog."char", NULL::pg_catalog.oid, NULL::pg_catalog.text, NULL::pg_catalog.text[],
     {{ c.values() }}
   FROM {{ rows }} r
 {%- endmacro -%}
 
+{% let now = "pg_catalog.pg_current_wal_insert_lsn()" -%}
+{% let numbered = "base OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER ()" -%}
 {% let halves = images.len() > 1 -%}
 CREATE FUNCTION rowtap.{{ role }}_{{ c.id }}() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
@@ -41,7 +41,7 @@ BEGIN
     shape := CASE WHEN TG_RELID OPERATOR(pg_catalog.=) rowtap.table_{{ c.id }}()
       THEN rowtap.shape_{{ c.id }}(rowtap.table_{{ c.id }}()) ELSE rowtap.shape_{{ c.id }}(TG_RELID) END;
     IF shape IS NOT NULL THEN
-      base := pg_catalog.pg_current_wal_insert_lsn();
+      base := {{ now }};
     {%- for (op, rows) in images %}
       EXECUTE pg_catalog.concat('INSERT INTO {{ c.changes }} (pos, tx, ts, writes, depth, op, label, vals)
         SELECT $1 OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER (), pg_catalog.pg_current_xact_id(), $2, $3,
@@ -55,30 +55,24 @@ BEGIN
 {%- else if halves %}
 
   -- Most updates are of one row, whose halves need no numbering. A second old row shows that there are more.
-  {{ log() }}
-  (SELECT pg_catalog.pg_current_wal_insert_lsn(), ts, writes, pg_catalog.pg_trigger_depth(),
-    {{ rest('n', "new_rows") }} LIMIT 1)
+  INSERT INTO {{ c.changes }}
+  ({{ select(now, "ts", &'n', "new_rows") }} LIMIT 1)
   UNION ALL
-  (SELECT pg_catalog.pg_current_wal_insert_lsn(), ts, NULL, NULL,
-    {{ rest('o', "old_rows") }} LIMIT 2);
+  ({{ select(now, "ts", &'o', "old_rows") }} LIMIT 2);
   GET DIAGNOSTICS logged = ROW_COUNT;
   IF logged OPERATOR(pg_catalog.<) 3 THEN
     RETURN NULL;
   END IF;
 
-  base := pg_catalog.pg_current_wal_insert_lsn();
-  {{ log() }}
-  (SELECT base OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER (), ts, NULL, NULL,
-    {{ rest('o', "old_rows") }} OFFSET 2)
+  base := {{ now }};
+  INSERT INTO {{ c.changes }}
+  ({{ select(numbered, "ts", &'o', "old_rows") }} OFFSET 2)
   UNION ALL
-  (SELECT base OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER (), ts, writes, pg_catalog.pg_trigger_depth(),
-    {{ rest('n', "new_rows") }} OFFSET 1);
+  ({{ select(numbered, "ts", &'n', "new_rows") }} OFFSET 1);
 {%- else %}
 
-  {{ log() }}
-  SELECT pg_catalog.pg_current_wal_insert_lsn(), pg_catalog.clock_timestamp(),
-    {{ writes() }}, pg_catalog.pg_trigger_depth(),
-    {% for (op, rows) in images %}{{ rest(op, rows) }}{% endfor %};
+  INSERT INTO {{ c.changes }}
+  {% for (op, rows) in images %}{{ select(now, "pg_catalog.clock_timestamp()", op, rows) }}{% endfor %};
 {%- endif %}
   RETURN NULL;
 END $rowtap$;

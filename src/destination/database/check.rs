@@ -124,7 +124,9 @@ impl Database {
             if repair && found.total() > 0 {
                 merge.apply_stage(None)?;
             }
-            link.db.end(repair).map(|()| found)
+            // Without a repair, only the scratch table was written. A rollback would cost InnoDB as much again, and would
+            // have SQLite read its whole schema again.
+            link.db.end(true).map(|()| found)
         };
         let found = compare(link);
         link.db.end(false).and_then(|()| link.db.execute(&drop_table)).and(found)

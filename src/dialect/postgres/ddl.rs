@@ -114,7 +114,7 @@ impl Capture {
         let typed = |(index, column): (usize, &&Column)| Typed {
             slot: Sql::trusted(ChangeTable::slot(index, column)),
             storage: types::storage(column),
-            value: column.storage.convert(&sql!("r.{}", ident(&column.name))),
+            value: sql!("{}::{}", column.storage.convert(&sql!("r.{}", ident(&column.name))), types::storage(column)),
         };
         let list = |item: &dyn Fn(&Column) -> Sql| wrapped(columns.iter().map(|column| item(column)), ", ", 6);
         let id = |column: &Column| sql!("{}", column.id.unwrap_or(0));

@@ -22,7 +22,7 @@ use crate::model::{ChangeTable, TableName};
 const TABLES_A_TRANSACTION: usize = 10;
 
 /// Writers do not queue: they sleep, for up to 100 ms at a time, and would never find the lock free between steps.
-const LONGEST_HOLD: Duration = Duration::from_millis(400);
+const LONGEST_HOLD: Duration = Duration::from_millis(250);
 const WRITERS_TURN: Duration = Duration::from_millis(110);
 
 #[derive(Template)]
@@ -267,8 +267,7 @@ impl Ddl for Sqlite {
 
     fn run(&mut self, step: &Step) -> Result<()> {
         if self.held >= LONGEST_HOLD {
-            std::thread::sleep(WRITERS_TURN);
-            self.held = Duration::ZERO;
+            self.let_writers_in()?;
         }
         // Each statement scans the whole schema, which should then not come from the file.
         self.connection.execute_batch("PRAGMA cache_size = -64000")?;
@@ -282,5 +281,17 @@ impl Ddl for Sqlite {
     /// SQLite does not say who holds its lock.
     fn blockers(&mut self, _tables: &[TableName]) -> Result<Vec<String>> {
         Ok(vec![format!("another connection to {}", self.path.display())])
+    }
+}
+
+impl Sqlite {
+    /// A writer must also read the changed schema, and starts over if that changes again. So this takes as long too.
+    fn let_writers_in(&mut self) -> Result<()> {
+        let started = Instant::now();
+        let reread =
+            self.connection.execute_batch("PRAGMA writable_schema = RESET; SELECT 1 FROM sqlite_master LIMIT 0");
+        std::thread::sleep(WRITERS_TURN + started.elapsed());
+        self.held = Duration::ZERO;
+        reread.map_err(super::translate)
     }
 }
