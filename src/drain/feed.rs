@@ -114,7 +114,8 @@ impl Feed<'_, '_> {
             let (after, doubt) = (request.after, plan.as_ref().and_then(|plan| plan.doubt));
             request.after = consumed.last().map_or(after, |entry| entry.at);
             request.at_least = if consumed.is_empty() { slab.entries.len() * 2 } else { 1 };
-            request.rows = pace.0.max(request.at_least);
+            // Two slabs are in memory at once.
+            request.rows = (pace.0 / 2).max(request.at_least);
 
             let Self { source, packer, tap, audit, .. } = self;
             let goes_on = !slab.last && doubt.is_none() && !packer.outlet.rejects(tap.id());

@@ -10,7 +10,6 @@ use crate::format::{flat, iso, json};
 use crate::model::{Batch, Event, Images, Part, Span, Stream, Value, Values};
 
 /// Rows for one table, in the order of its slots.
-#[derive(Default)]
 pub(super) struct Rows {
     images: Images,
     spans: Vec<Span>,
@@ -19,6 +18,11 @@ pub(super) struct Rows {
 }
 
 impl Rows {
+    /// With room for about as much as they are made from.
+    fn of(source: &Images) -> Self {
+        Self { images: Images::with_room(source.bytes() * 3 / 2), spans: Vec::new(), origins: Vec::new() }
+    }
+
     pub fn values(&self) -> Vec<Values<'_>> {
         self.spans.iter().map(|span| self.images.get(*span)).collect()
     }
@@ -35,7 +39,6 @@ impl Rows {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Reduced {
     /// Rows that the copy cannot have yet, as it holds them.
     pub fresh: Rows,
@@ -62,7 +65,7 @@ impl<'a> Reducer<'a> {
 
     /// None of `events` is a truncate. Without `direct`, every row is staged.
     pub fn reduce(&self, events: &[Event], mode: Mode, direct: bool) -> Result<Reduced> {
-        let mut reduced = Reduced::default();
+        let mut reduced = Reduced { fresh: Rows::of(self.images), staged: Rows::of(self.images), gone: 0 };
         let direct = direct && mode == Mode::Mirror && self.layout.handle != Handle::Hash;
         let keyed = |row| !self.layout.stream.has_null_in_key(self.images.get(row));
         if direct && events.iter().all(|event| event.before.is_none() && event.after.is_some_and(keyed)) {
@@ -101,7 +104,7 @@ impl<'a> Reducer<'a> {
 
     /// The identity of each row that `events` touch, marked as gone.
     pub fn identities(&self, events: &[Event]) -> Result<Rows> {
-        let mut rows = Rows::default();
+        let mut rows = Rows::of(self.images);
         for history in self.histories(events)?.chunk_by(|a, b| a.0 == b.0) {
             rows.add(history[0].1.row(), |out| {
                 self.row(out, history[0].1.row(), true, 0);
@@ -207,7 +210,7 @@ fn instant(out: &mut Images, micros: Option<i64>) {
 
 /// One row for each event.
 pub(super) fn flat_rows(batch: &Batch, part: &Part, first: u64) -> Rows {
-    let (mut rows, stream) = (Rows::default(), &*part.stream);
+    let (mut rows, stream) = (Rows::of(&batch.images), &*part.stream);
     let names_missing = flat::extra_columns(stream).len() > 4;
     for (seq, event) in (first..).zip(&part.events) {
         let row = event.row().map(|row| batch.images.get(row));
