@@ -86,7 +86,7 @@ def capture(bench: Bench, db: Database) -> None:
 
 def transactions(output: str) -> float:
     """A second."""
-    return float(re.findall(r"(?:tps = |transactions: +\d+ +\()([\d.]+)", output)[0])
+    return float(re.findall(r"^(?:tps = | +transactions: +\d+ +\()([\d.]+)", output, re.MULTILINE)[0])
 
 
 def throughput(db: Database, seconds: int = 10) -> float:
@@ -144,7 +144,7 @@ def steady(bench: Bench) -> None:
                 peaks[name][period] = list(map(max, peaks[name][period], [pending, size_on_disk(db)]))
             time.sleep(5)
         for name, load in zip(loads, running, strict=True):
-            levels = "; ".join(f"{rows:,} changes, {size / 1e6:.0f} MB" for rows, size in peaks[name])
+            levels = "; ".join(f"{rows:,} changes, {size / 1e6:.1f} MB" for rows, size in peaks[name])
             report(f"Ten minutes of {name}, at {transactions(load.communicate()[0]):,.0f} tps", levels)
 
 

@@ -80,7 +80,7 @@ def tables(bench: Bench) -> None:
 
 def rows(bench: Bench) -> None:
     """One table, with as many rows as it then has pending changes."""
-    for engine, count in product(ENGINES, [bench.rows // 20, bench.rows // 2]):
+    for engine, count in product(ENGINES, [bench.rows // 40, bench.rows // 4]):
         with bench.database(engine) as db, bench.database(engine) as copy:
             db.sql(create_orders(db) + insert_orders(db, count))
             costs, to_copy = {"install": bench.rowtap(db, "install", "orders")}, ["--to", copy.destination]

@@ -83,7 +83,7 @@ def drain_both(bench: Bench, engine: str, shape: Shape, rows: int) -> list[str]:
 def shapes(bench: Bench) -> None:
     for name, (shape, share, engines) in SHAPES.items():
         for engine, size in product(engines, [0.1, 1]):
-            rows = int(bench.rows * share * size * (1 if engine == "postgres" else 0.4))
+            rows = int(bench.rows * share * size * (1 if engine == "postgres" else 0.2))
             costs = "; ".join(drain_both(bench, engine, shape, rows))
             report(f"{engine}, {name}, {rows:,} changes: to files; to a mirror", costs)
 

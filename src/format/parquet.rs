@@ -18,7 +18,7 @@ use super::{flat, json};
 use crate::model::{Batch, Column, Kind, Part, Type, Value, Values};
 
 /// A row group is held in memory until it is written.
-const ROW_GROUP_BYTES: usize = 32 << 20;
+const ROW_GROUP_BYTES: usize = 12 << 20;
 
 /// A dictionary that outgrows this is given up, before it has cost much.
 const DICTIONARY_BYTES: usize = 64 << 10;
