@@ -10,7 +10,7 @@ from random import Random
 from statistics import median, quantiles
 from urllib.parse import urlsplit
 
-from bench import Bench, check, create_orders, insert_orders, rate, report
+from bench import UPDATE, Bench, check, create_orders, insert_orders, rate, report
 from database import Database, cpu_of
 
 
@@ -117,7 +117,10 @@ def application(bench: Bench) -> None:
 
 
 @contextmanager
-def snapshot_held(db: Database, statement: str = "select 1") -> Iterator[None]:
+def snapshot_held(db: Database) -> Iterator[None]:
+    """With a lock on every table, as pg_dump has."""
+    tables = db.sql("select string_agg(relid::regclass::text, ', ') from pg_stat_user_tables")
+    statement = f"lock table {tables} in access share mode; select 1"
     with subprocess.Popen(db.client, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as holder:
         assert holder.stdin and holder.stdout
         holder.stdin.write(f"begin isolation level repeatable read; {statement};\n".encode())
@@ -150,27 +153,32 @@ def steady(bench: Bench) -> None:
 
 def size_on_disk(db: Database) -> int:
     if db.engine == "postgres":
-        return int(db.sql("select sum(pg_total_relation_size(oid)) from pg_class where relname ~ '^changes_'"))
+        tables = "pg_class where relname ~ '^(changes|spill)_' and relkind = 'r'"
+        return int(db.sql(f"select sum(pg_total_relation_size(oid)) from {tables}"))
     folder = Path(db.sql("select concat(@@datadir, database())"))
     return sum(file.stat().st_size for file in folder.glob("_rowtap_changes_*"))
 
 
 def old_snapshot(bench: Bench) -> None:
-    """Drains of equal backlogs, while a snapshot keeps their dead rows and after it has ended."""
-    rows, changes = bench.rows // 5, "rowtap.changes_1_orders"
-    for name, statement in [
-        ("An old snapshot", "select 1"),
-        ("One that locks, as pg_dump", f"select count(*) from {changes}"),
-    ]:
-        with bench.database("postgres") as db:
+    """Equal backlogs, and then one change each time, while their rows cannot go and after they have gone."""
+    rows = bench.rows // 5
+    for name in ["An old snapshot", "A consumer that does not drain"]:
+        with bench.database("postgres") as db, ExitStack() as obstacle:
             db.sql(create_orders(db))
             bench.capture(db)
+            if name == "An old snapshot":
+                obstacle.enter_context(snapshot_held(db))
+            else:
+                bench.rowtap(db, "drain", "--to", "-", "--consumer", "slow")
+                obstacle.callback(bench.rowtap, db, "drop-consumer", "slow")
 
             def cycle(number: int, db: Database = db) -> str:
                 db.sql(insert_orders(db, rows, 1 + number * rows))
-                return f"{rate(rows, bench.drain(db, rows).seconds)}, {size_on_disk(db) / 1e6:.0f} MB"
+                bulk = rate(rows, bench.drain(db, rows).seconds)
+                db.sql(f"{UPDATE} where id = 1")
+                return f"{bulk}, {bench.drain(db, 1).seconds:.2f} s, {size_on_disk(db) / 1e6:.0f} MB"
 
-            with snapshot_held(db, statement):
-                held = [cycle(number) for number in range(20)]
-            db.sql(f"vacuum {changes}")
-            report(f"{name}: drains 1, 10 and 20; then after it", "; ".join([held[0], held[9], held[19], cycle(20)]))
+            held = [cycle(number) for number in range(30)]
+            obstacle.close()
+            db.sql("vacuum rowtap.changes_1_orders, rowtap.spill_1_orders")
+            report(f"{name}: drains 1, 10 and 30; then after it", "; ".join([held[0], held[9], held[29], cycle(30)]))

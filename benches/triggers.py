@@ -70,14 +70,21 @@ def triggers(bench: Bench) -> None:
         bench.capture(db)
         return "rowtap"
 
+    def spilling(db: Database) -> str:
+        bench.capture(db)
+        db.sql("select setval('rowtap.switch_1_orders', 1)")
+        return "rowtap"
+
     for engine in ENGINES:
+        others = {"while it spills": spilling, "by the least PL/pgSQL trigger": least_trigger}
+        others = others if engine == "postgres" else {}
         label, peer = ("PgQ", pgq) if engine == "postgres" else ("bare trigger", bare_trigger)
-        captures = [lambda _: None, peer, rowtap, *([least_trigger] if engine == "postgres" else [])]
+        captures = [lambda _: None, peer, rowtap, *others.values()]
         runs = [[micros(bench, engine, capture) for capture in captures] for _ in range(bench.runs)]
         for name in runs[0][0]:
             plain, *totals = (min(run[which][name] for run in runs) for which in range(len(captures)))
-            theirs, ours, *least = (total - plain for total in totals)
+            theirs, ours, *rest = (total - plain for total in totals)
             peer_text = f"{label} {theirs:.1f} µs"
             report(f"{engine}, CPU added to a row, {name}", f"{ours:.1f} µs on {plain:.1f}", peer_text, ours / theirs)
-            for added in least:
-                report("The same, by the least PL/pgSQL trigger", f"{added:.1f} µs", peer_text, added / theirs)
+            for how, added in zip(others, rest, strict=True):
+                report(f"The same, {how}", f"{added:.1f} µs", peer_text, added / theirs)

@@ -7,5 +7,12 @@ CREATE TABLE {{ c.changes }} (
 {%- endfor %}
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
 
+-- While that table is full of rows that cannot go yet, a drain sets the switch, and the triggers write here instead.
+CREATE TABLE {{ c.spill }} () INHERITS ({{ c.changes }})
+WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
+CREATE INDEX ON {{ c.spill }} (tx);
+CREATE SEQUENCE {{ c.switch }};
+
 -- A publication of all tables would otherwise forbid the purge.
 ALTER TABLE {{ c.changes }} REPLICA IDENTITY FULL;
+ALTER TABLE {{ c.spill }} REPLICA IDENTITY FULL;

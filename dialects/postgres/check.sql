@@ -28,7 +28,3 @@ UNION ALL
 SELECT false, format('the publication %I is of all tables, so it will include rowtap''s; its subscribers stop '
   'until they have those tables too, or it is narrowed', pubname)
 FROM pg_publication WHERE puballtables
-UNION ALL
-SELECT false, 'while an old snapshot stops VACUUM, a drain empties change tables by TRUNCATE, for which a write can wait '
-  'up to half a second'
-WHERE NOT EXISTS (SELECT FROM schema)

@@ -6,7 +6,7 @@ BEGIN
   FOR grantee IN
     SELECT DISTINCT CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
     FROM {{ catalog }} o, aclexplode(o.{{ acl }}) a
-    WHERE o.oid = {{ oid }} AND a.grantee <> o.{{ owner }}
+    WHERE o.oid IN ({{ oids }}) AND a.grantee <> o.{{ owner }}
   LOOP
     EXECUTE 'REVOKE ALL ON {{ object }} FROM ' || grantee;
   END LOOP;

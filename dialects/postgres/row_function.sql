@@ -28,15 +28,17 @@ BEGIN
   END IF;
 {%- endif %}
 {%- if !c.typed.is_empty() %}
-  IF shape IS NULL THEN
-    INSERT INTO {{ c.changes }} (pos, tx, ts, member, op,
+{%- for table in c.tables() %}
+  IF shape IS NULL{% if loop.first %} AND NOT {{ c.spills() }}{% endif %} THEN
+    INSERT INTO {{ table }} (pos, tx, ts, member, op,
       {{ c.slots() }})
     VALUES (pos, pg_catalog.pg_current_xact_id(), pg_catalog.clock_timestamp(), member, op,
       {{ c.values() }});
     RETURN false;
   END IF;
+{%- endfor %}
 {%- endif %}
-  EXECUTE pg_catalog.concat('INSERT INTO {{ c.changes }} (pos, tx, ts, member, op, label, vals)
+  EXECUTE pg_catalog.concat('INSERT INTO {{ c.spill }} (pos, tx, ts, member, op, label, vals)
     SELECT $1, pg_catalog.pg_current_xact_id(), pg_catalog.clock_timestamp(), $2, $3, $4, ', shape[2],
     ' FROM (SELECT ($5).*) r')
   USING pos, member, op, shape[1], r;

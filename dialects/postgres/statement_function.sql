@@ -19,6 +19,29 @@ SELECT {{ position }}, pg_catalog.pg_current_xact_id(), {{ ts }},
   FROM {{ rows }} r
 {%- endmacro -%}
 
+{% macro log(table) -%}
+{% if halves -%}
+  -- Most updates are of one row, whose halves need no numbering. A second old row shows that there are more.
+  INSERT INTO {{ table }}
+  ({{ select(now, "ts", &'n', "new_rows") }} LIMIT 1)
+  UNION ALL
+  ({{ select(now, "ts", &'o', "old_rows") }} LIMIT 2);
+  GET DIAGNOSTICS logged = ROW_COUNT;
+  IF logged OPERATOR(pg_catalog.<) 3 THEN
+    RETURN NULL;
+  END IF;
+
+  base := {{ now }};
+  INSERT INTO {{ table }}
+  ({{ select(numbered, "ts", &'o', "old_rows") }} OFFSET 2)
+  UNION ALL
+  ({{ select(numbered, "ts", &'n', "new_rows") }} OFFSET 1);
+{%- else -%}
+  INSERT INTO {{ table }}
+  {% for (op, rows) in images %}{{ select(now, "pg_catalog.clock_timestamp()", op, rows) }}{% endfor %};
+{%- endif %}
+{%- endmacro -%}
+
 {% let now = "pg_catalog.pg_current_wal_insert_lsn()" -%}
 {% let numbered = "base OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER ()" -%}
 {% let halves = images.len() > 1 -%}
@@ -37,42 +60,29 @@ DECLARE
 BEGIN
   IF (CASE WHEN TG_RELID OPERATOR(pg_catalog.=) rowtap.table_{{ c.id }}()
     THEN rowtap.shape_{{ c.id }}(rowtap.table_{{ c.id }}()) IS NOT NULL ELSE true END)
+    OR {{ c.spills() }}
   THEN
     shape := CASE WHEN TG_RELID OPERATOR(pg_catalog.=) rowtap.table_{{ c.id }}()
       THEN rowtap.shape_{{ c.id }}(rowtap.table_{{ c.id }}()) ELSE rowtap.shape_{{ c.id }}(TG_RELID) END;
     IF shape IS NOT NULL THEN
       base := {{ now }};
     {%- for (op, rows) in images %}
-      EXECUTE pg_catalog.concat('INSERT INTO {{ c.changes }} (pos, tx, ts, writes, depth, op, label, vals)
+      EXECUTE pg_catalog.concat('INSERT INTO {{ c.spill }} (pos, tx, ts, writes, depth, op, label, vals)
         SELECT $1 OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER (), pg_catalog.pg_current_xact_id(), $2, $3,
           pg_catalog.pg_trigger_depth(), ''{{ op }}'', $4, ', shape[2], ' FROM {{ rows }} r')
       USING base, {% if halves %}ts, writes{% else %}pg_catalog.clock_timestamp(), {{ writes() }}{% endif %}, shape[1];
     {%- endfor %}
       RETURN NULL;
     END IF;
-  END IF;
-{%- if c.typed.is_empty() %}
-{%- else if halves %}
+{%- if !c.typed.is_empty() %}
 
-  -- Most updates are of one row, whose halves need no numbering. A second old row shows that there are more.
-  INSERT INTO {{ c.changes }}
-  ({{ select(now, "ts", &'n', "new_rows") }} LIMIT 1)
-  UNION ALL
-  ({{ select(now, "ts", &'o', "old_rows") }} LIMIT 2);
-  GET DIAGNOSTICS logged = ROW_COUNT;
-  IF logged OPERATOR(pg_catalog.<) 3 THEN
+    {% filter indent(2) %}{{ log(c.spill) }}{% endfilter %}
     RETURN NULL;
+{%- endif %}
   END IF;
+{%- if !c.typed.is_empty() %}
 
-  base := {{ now }};
-  INSERT INTO {{ c.changes }}
-  ({{ select(numbered, "ts", &'o', "old_rows") }} OFFSET 2)
-  UNION ALL
-  ({{ select(numbered, "ts", &'n', "new_rows") }} OFFSET 1);
-{%- else %}
-
-  INSERT INTO {{ c.changes }}
-  {% for (op, rows) in images %}{{ select(now, "pg_catalog.clock_timestamp()", op, rows) }}{% endfor %};
+  {{ log(c.changes) }}
 {%- endif %}
   RETURN NULL;
 END $rowtap$;

@@ -61,10 +61,8 @@ impl dyn Source + '_ {
     pub fn occupied(&mut self, change_tables: &[(&ChangeTable, &Taken)]) -> Result<Vec<bool>> {
         let mut answers = Vec::new();
         for group in change_tables.chunks(200) {
-            let test = |(change_table, taken): &(&ChangeTable, &Taken)| {
-                sql::sql!("CASE WHEN {} THEN 1 ELSE 0 END", self.is_occupied(change_table, taken))
-            };
-            let row = self.query(&format!("SELECT {}", sql::Sql::list(group.iter().map(test))))?.concat();
+            let tests = self.occupancy(group)?.into_iter().map(|test| sql::sql!("CASE WHEN {test} THEN 1 ELSE 0 END"));
+            let row = self.query(&format!("SELECT {}", sql::Sql::list(tests)))?.concat();
             answers.extend(row.iter().map(|answer| answer.as_deref() == Some("1")));
         }
         Ok(answers)

@@ -61,13 +61,14 @@ pub trait Reader {
     /// What follows FROM in a query of those rows.
     fn untaken(&self, change_table: &ChangeTable, taken: &Taken) -> Sql;
 
-    /// A condition that holds if there may be any.
-    fn is_occupied(&self, change_table: &ChangeTable, taken: &Taken) -> Sql {
-        sql!("EXISTS (SELECT 1 FROM {})", self.untaken(change_table, taken))
+    /// For each change table, a condition that holds if there may be any.
+    fn occupancy(&mut self, change_tables: &[(&ChangeTable, &Taken)]) -> Result<Vec<Sql>> {
+        let rows = change_tables.iter().map(|(change_table, taken)| self.untaken(change_table, taken));
+        Ok(rows.map(|rows| sql!("EXISTS (SELECT 1 FROM {rows})")).collect())
     }
 
-    /// Follows the purge of the last cuts, outside any view.
-    fn tidy(&mut self) -> Result<()> {
+    /// Keeps later cuts cheap, going by what the last ones found. Runs outside any view.
+    fn steer_writes(&mut self) -> Result<()> {
         Ok(())
     }
 }

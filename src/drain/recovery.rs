@@ -10,7 +10,7 @@ use super::courier::Courier;
 use super::feed::{Feed, Treatment};
 use super::parcel::{Outlet, Packer, Parcel};
 use super::tap::Tap;
-use crate::bookkeeping::{Capture, Consumer, JournalEntry, Position, Scan, Subscription};
+use crate::bookkeeping::{Consumer, JournalEntry, Position, Scan, Subscription};
 use crate::capture::Survey;
 use crate::destination::Origin;
 use crate::dialect::Source;
@@ -103,14 +103,11 @@ fn stage_again(
     entry: &JournalEntry,
     positions: &BTreeMap<i64, Position>,
 ) -> Result<bool> {
-    let captures =
-        Capture::load(source, Some(&entry.extents.iter().map(|extent| extent.capture).unique().collect_vec()))?;
-    let (mut subscriptions, mut taps) = (Subscription::of(source, &courier.consumer.name)?, BTreeMap::new());
-    for survey in Survey::take(source, captures)? {
-        let id = survey.capture.id;
-        let position = positions.get(&id).or(entry.positions.get(&id)).cloned();
-        taps.insert(id, Tap::new(source, survey, position, subscriptions.remove(&id)));
-    }
+    let ids = entry.extents.iter().map(|extent| extent.capture).unique().collect_vec();
+    let mut first_positions = entry.positions.clone();
+    first_positions.retain(|id, _| !positions.contains_key(id));
+    let taps = Tap::load(source, &courier.consumer.name, &ids, Survey::take, &first_positions)?;
+    let mut taps = taps.into_iter().map(|tap| (tap.id(), tap)).collect();
     let mut rest = &entry.extents[..];
     for (index, (extents, digest)) in entry.pieces.iter().enumerate() {
         let Some(extents) = rest.split_off(..*extents) else { return Ok(false) };

@@ -81,10 +81,11 @@ impl Shift<'_> {
             let mut whole = !pass.cut_short && watch.as_ref().is_none_or(|watch| watch.whole);
             // A copy's columns may change again while it is being sent.
             for _ in 0..MOST_RESENDS {
-                if whole && enrol::resend_what_is_wanted(&mut self.courier, &self.wanted, self.progress)? {
-                    pass.absorb(&self.pass(None)?);
-                    whole = pass.is_complete();
+                if !whole || !enrol::resend_what_is_wanted(&mut self.courier, &self.wanted, self.progress)? {
+                    break;
                 }
+                pass.absorb(&self.pass(None)?);
+                whole = pass.is_complete();
             }
             if watch.is_some() {
                 pass.attention.extend(troubles.0.clone());
@@ -92,7 +93,7 @@ impl Shift<'_> {
             }
             self.count(&pass, total);
             if !pass.cut_short {
-                self.source.tidy()?;
+                self.source.steer_writes()?;
             }
             let troubled = (&pass.attention, &pass.unfinished) != (&troubles.0, &troubles.1);
             let logs = self.options.follow

@@ -91,6 +91,9 @@ pub struct Extent {
     pub through: u64,
     pub committed: Committed,
     pub rows: u64,
+    /// Its cut found no row past it. Set where knowing so makes the next cut cheaper.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_cut: bool,
     /// The cut found no row below this position, not even one that the consumer had.
     #[serde(skip)]
     pub floor: u64,
@@ -104,7 +107,8 @@ pub struct Extent {
 
 impl Extent {
     pub fn new(change_table: String, after: u64, through: u64, committed: Committed, rows: u64) -> Self {
-        Self { capture: 0, change_table, after, through, committed, rows, floor: 0, zones: None, also: Vec::new() }
+        let (capture, ends_cut, floor, zones, also) = Default::default();
+        Self { capture, change_table, after, through, committed, rows, ends_cut, floor, zones, also }
     }
 
     /// Its `rows` rows that lie past `after`, up to `through`.
@@ -115,7 +119,13 @@ impl Extent {
         };
         let zones =
             self.zones.as_ref().map(|(file, zones)| (file.clone(), Zone::between(zones, after, through).collect()));
-        Self { floor: self.floor, zones, ..Self::new(self.change_table.clone(), after, through, committed, rows) }
+        let ends_cut = self.ends_cut && through == self.through;
+        Self {
+            ends_cut,
+            floor: self.floor,
+            zones,
+            ..Self::new(self.change_table.clone(), after, through, committed, rows)
+        }
     }
 }
 

@@ -26,6 +26,11 @@ impl Taken {
         self == Self::NOTHING
     }
 
+    /// A snapshot of whose rows it has every one.
+    pub fn whole(&self) -> Option<&str> {
+        self.steps.iter().find(|(through, _)| *through == u64::MAX).map(|(_, snapshot)| &**snapshot)
+    }
+
     /// Adds `extent`, and returns the part of it that all the `others` have too, which is to be purged.
     pub fn share(&mut self, extent: &Extent, others: &mut [&mut Taken]) -> Option<Extent> {
         match &extent.committed {
@@ -39,9 +44,10 @@ impl Taken {
             }
             Committed::Snapshot(snapshot) => {
                 // A drain reads from the start, and a later snapshot sees all that an earlier one did.
-                if !others.is_empty() {
-                    self.steps.retain(|(through, _)| *through > extent.through);
-                    self.steps.push((extent.through, snapshot.clone()));
+                if !others.is_empty() || extent.ends_cut {
+                    let reached = if extent.ends_cut { u64::MAX } else { extent.through };
+                    self.steps.retain(|(through, _)| *through > reached);
+                    self.steps.push((reached, snapshot.clone()));
                 }
                 let reached = |other: &&mut Taken| other.steps.iter().any(|(through, _)| *through > extent.after);
                 let also = || others.iter().map(|other| (**other).clone()).collect();

@@ -30,6 +30,9 @@ fn each_gets_every_change_in_any_interleaving(db: &mut Database) {
     let (mut rng, mut replays) = (fastrand::Rng::with_seed(11), ["a", "b", "c"].map(|name| (name, Replay::default())));
     let (mut holder, mut holding) = (db.session(), false);
     for step in 0..70 {
+        if step % 3 == 0 {
+            db.flip_switches();
+        }
         match rng.u8(..6) {
             // Its rows lie among others' and commit later. A snapshot without isolation would wait for them.
             0 if db.engine != Engine::Sqlite && step > 20 => {

@@ -63,6 +63,7 @@ pub fn torment(db: &mut Database, to: &str, rounds: usize, mut take: impl FnMut(
         let _stopper = StopOnDrop(stop);
         let mut killed = HashSet::<&&str>::new();
         for round in 0..rounds {
+            db.flip_switches();
             let mut command = db.command(&format!(
                 "{drain} --batch-size {}",
                 rng.usize(5..25) * if rounds < 45 && round > 7 { 8 } else { 1 }

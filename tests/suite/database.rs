@@ -147,6 +147,16 @@ impl Database {
         self.traces().into_iter().filter(|name| name.contains("changes_")).collect()
     }
 
+    /// Has Postgres's triggers write to their spills if they did not, and the reverse. Does nothing elsewhere.
+    pub fn flip_switches(&self) {
+        if self.engine == Engine::Postgres {
+            self.session().sql(
+                "select setval(oid, 1, pg_sequence_last_value(oid) is null) from pg_class \
+                 where relkind = 'S' and relnamespace = to_regnamespace('rowtap')",
+            );
+        }
+    }
+
     /// One of the engine's own programs, pointed at this database.
     pub fn client(&self, program: &str) -> Option<Command> {
         let mut command = Command::new(self.server.bin.as_ref()?.join(program));

@@ -109,6 +109,10 @@ impl Story {
     }
 
     fn write(&mut self) {
+        if self.db.engine == Engine::Postgres && self.rng.u8(..8) == 0 {
+            self.told.push("-- the switches are flipped".into());
+            self.db.flip_switches();
+        }
         let which = self.rng.usize(..3);
         let (table, column) = (TABLES[which], self.rng.choice(&self.columns[which]).unwrap());
         let [id, u, value] = [(); 3].map(|()| self.rng.u8(..8));

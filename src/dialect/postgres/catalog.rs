@@ -5,7 +5,7 @@ use askama::Template;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Postgres, ident, literal, name_rows, qualified, types};
+use super::{Postgres, ident, literal, name_rows, qualified, spill, types};
 use crate::dialect::sql::{self, Sql};
 use crate::dialect::{Catalog, Listed, Trigger, verdict};
 use crate::model::{Column, Facts, Hook, Storage, Table, TableName, UniqueKey};
@@ -113,8 +113,12 @@ impl Catalog for Postgres {
     }
 
     fn own_tables(&mut self) -> Result<BTreeSet<String>> {
-        let sql = "SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace('rowtap') AND relkind = 'r'";
-        let tables: BTreeSet<_> = self.db.column(sql)?.into_iter().collect();
+        let sql =
+            "SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace('rowtap') AND relkind IN ('r', 'S')";
+        let all: BTreeSet<_> = self.db.column(sql)?.into_iter().collect();
+        // A change table is whole only with its companions.
+        let is_whole = |stem: &&String| spill::companions(stem).iter().all(|companion| all.contains(companion));
+        let tables: BTreeSet<_> = all.iter().filter(is_whole).cloned().collect();
         // DDL is transactional, so a schema without this table is someone else's.
         Ok(if tables.contains("format") { tables } else { BTreeSet::new() })
     }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use sea_query::PostgresQueryBuilder;
 
 use super::catalog::{ENABLED, EVENTS, FOR_REPLICAS, Family, Wiring};
+use super::spill::Relations;
 use super::{Postgres, book_table, ident, literal, name_rows, own, qualified, types};
 use crate::bookkeeping::{Book, Write};
 use crate::dialect::sql::{Sql, sql, statement, statements, wrapped};
@@ -22,14 +23,10 @@ const LOCK_WAIT: &str = "400ms";
 struct SharedFunctions;
 
 #[derive(Template)]
-#[template(path = "postgres/shed_function.sql")]
-struct ShedFunction;
-
-#[derive(Template)]
 #[template(path = "postgres/revoke.sql")]
 struct Revoke {
     object: Sql,
-    oid: Sql,
+    oids: Sql,
     catalog: &'static str,
     acl: &'static str,
     owner: &'static str,
@@ -96,6 +93,8 @@ struct Typed {
 struct Capture {
     id: i64,
     changes: Sql,
+    spill: Sql,
+    switch: Sql,
     table_literal: Sql,
     family: Family,
     /// Empty if a typed row might not fit a page.
@@ -118,9 +117,12 @@ impl Capture {
         };
         let list = |item: &dyn Fn(&Column) -> Sql| wrapped(columns.iter().map(|column| item(column)), ", ", 6);
         let id = |column: &Column| sql!("{}", column.id.unwrap_or(0));
+        let Relations { changes, spill, switch } = Relations::of(&change_table.stem());
         Ok(Self {
             id: change_table.id,
-            changes: own(&change_table.stem()),
+            changes,
+            spill,
+            switch,
             table_literal: literal(
                 &[shape.table.schema.as_deref().unwrap_or(""), &shape.table.name]
                     .map(|part| format!("\"{}\"", part.replace('"', "\"\"")))
@@ -134,6 +136,15 @@ impl Capture {
             hidden_ids: Sql::list(shape.columns.iter().filter(|column| shape.hidden.contains(&column.name)).map(id)),
             hidden_names: Sql::list(shape.hidden.iter().map(|name| literal(name))),
         })
+    }
+
+    /// True while the switch is set. Unlike `nextval`, this leaves the application's `lastval()` alone.
+    fn spills(&self) -> Sql {
+        sql!("pg_catalog.pg_sequence_last_value('{}') IS NOT NULL", self.switch)
+    }
+
+    fn tables(&self) -> [&Sql; 2] {
+        [&self.changes, &self.spill]
     }
 
     fn slots(&self) -> Sql {
@@ -158,28 +169,28 @@ fn images(event: &str) -> &'static [(char, &'static str)] {
 impl Ddl for Postgres {
     fn create_bookkeeping(&self) -> Result<Vec<String>> {
         let mut all = statements(include_str!("../../../migrations/postgres/0001_bookkeeping.sql"));
-        let (object, oid) = (sql!("SCHEMA rowtap"), sql!("'rowtap'::regnamespace"));
-        all.push(statement(&Revoke { object, oid, catalog: "pg_namespace", acl: "nspacl", owner: "nspowner" })?);
-        all.extend([statement(&SharedFunctions)?, statement(&ShedFunction)?]);
-        let (object, oid) = (sql!("FUNCTION rowtap.shed"), sql!("'rowtap.shed'::regproc"));
-        all.push(statement(&Revoke { object, oid, catalog: "pg_proc", acl: "proacl", owner: "proowner" })?);
+        let (object, oids) = (sql!("SCHEMA rowtap"), sql!("'rowtap'::regnamespace"));
+        all.push(statement(&Revoke { object, oids, catalog: "pg_namespace", acl: "nspacl", owner: "nspowner" })?);
+        all.push(statement(&SharedFunctions)?);
         Ok(all)
     }
 
     fn drop_bookkeeping(&self) -> Result<Vec<String>> {
         Ok(vec![
             format!("DROP TABLE {}", Sql::list(Book::ALL.map(|book| own(book.stem())))),
-            "DROP FUNCTION rowtap.changed_shape, rowtap.text_form, rowtap.shed".into(),
+            "DROP FUNCTION rowtap.changed_shape, rowtap.text_form".into(),
             "DROP SCHEMA rowtap".into(),
         ])
     }
 
     fn create_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
         let c = &Capture::new(change_table)?;
-        let (object, oid) = (sql!("TABLE {}", c.changes), sql!("'{}'::regclass", c.changes));
+        let relations = [&c.changes, &c.spill, &c.switch];
+        let object = Sql::list(relations.map(Sql::clone));
+        let oids = Sql::list(relations.map(|relation| sql!("'{relation}'::regclass")));
         let mut all = vec![
             statement(&CreateChangeTable { c })?,
-            statement(&Revoke { object, oid, catalog: "pg_class", acl: "relacl", owner: "relowner" })?,
+            statement(&Revoke { object, oids, catalog: "pg_class", acl: "relacl", owner: "relowner" })?,
             statement(&ShapeFunction { c })?,
             statement(&RowFunction { c })?,
             statement(&TruncateFunction { c })?,
@@ -194,9 +205,11 @@ impl Ddl for Postgres {
     fn drop_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
         let functions = EVENTS.iter().chain(&["truncate", "row", "shape", "table"]);
         let functions = functions.map(|role| own(&format!("{role}_{}", change_table.id)));
+        let Relations { changes, spill, switch } = Relations::of(&change_table.stem());
         Ok(vec![
             format!("DROP FUNCTION IF EXISTS {}", wrapped(functions, ", ", 2)),
-            format!("DROP TABLE IF EXISTS {}", own(&change_table.stem())),
+            format!("DROP TABLE IF EXISTS {changes}, {spill}"),
+            format!("DROP SEQUENCE IF EXISTS {switch}"),
         ])
     }
 
@@ -230,16 +243,17 @@ impl Ddl for Postgres {
         let rights = match change_table {
             None => {
                 let books = Book::ALL.map(|book| sql!("{} ON {}", book.rights(), own(book.stem())));
-                [sql!("USAGE ON SCHEMA rowtap"), sql!("EXECUTE ON FUNCTION rowtap.shed")]
-                    .into_iter()
-                    .chain(books)
-                    .collect()
+                [sql!("USAGE ON SCHEMA rowtap")].into_iter().chain(books).collect()
             }
-            Some(change_table) => vec![
-                sql!("USAGE ON SCHEMA {}", ident(change_table.shape.table.schema.as_deref().unwrap_or_default())),
-                sql!("SELECT ON {}", qualified(&change_table.shape.table)),
-                sql!("SELECT, DELETE ON {}", own(&change_table.stem())),
-            ],
+            Some(change_table) => {
+                let (table, own) = (&change_table.shape.table, Relations::of(&change_table.stem()));
+                vec![
+                    sql!("USAGE ON SCHEMA {}", ident(table.schema.as_deref().unwrap_or_default())),
+                    sql!("SELECT ON {}", qualified(table)),
+                    sql!("SELECT, DELETE ON {}, {}", own.changes, own.spill),
+                    sql!("SELECT, UPDATE ON SEQUENCE {}", own.switch),
+                ]
+            }
         };
         Ok(rights.iter().map(|right| format!("GRANT {right} TO {}", ident(role))).collect())
     }

@@ -4,12 +4,12 @@ mod apply;
 mod catalog;
 mod ddl;
 mod read;
-mod shed;
+mod spill;
 mod types;
 mod zones;
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sea_query::{IntoTableRef, PostgresQueryBuilder, TableRef};
@@ -34,8 +34,6 @@ pub(super) struct Postgres {
     path: String,
     /// By change table.
     cuts: HashMap<i64, Zones>,
-    /// By change table: when its dead rows were last to be shed.
-    shed: HashMap<i64, Instant>,
     /// By name: a connection whose open transaction has the lock. A pooler would hand a session's lock to others.
     locks: HashMap<String, Driver<sqlx::Postgres>>,
 }
@@ -91,7 +89,7 @@ impl Postgres {
         db.prelude = SETTINGS.lines().filter(|line| !line.starts_with("--")).flat_map(|line| [line, " "]).collect();
         db.prelude += if synchronous == "off" { "SET LOCAL synchronous_commit = on; " } else { "" };
         db.prelude += if version >= 17 { "SET LOCAL transaction_timeout = 0; " } else { "" };
-        Ok(Self { db, database, path, cuts: HashMap::new(), shed: HashMap::new(), locks: HashMap::new() })
+        Ok(Self { db, database, path, cuts: HashMap::new(), locks: HashMap::new() })
     }
 }
 

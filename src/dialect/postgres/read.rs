@@ -6,9 +6,10 @@ use anyhow::Result;
 use futures_util::{TryFutureExt, TryStreamExt};
 use itertools::Itertools;
 
+use super::spill::{self, Relations};
 use super::types::{self, Fields};
 use super::zones::{self, Zones};
-use super::{Postgres, ident, literal, micros, own, qualified, shed};
+use super::{Postgres, ident, literal, micros, own, qualified};
 use crate::dialect::driver::translate;
 use crate::dialect::sql::{Sql, sql};
 use crate::dialect::{Backlog, Chunk, Measure, ReadRequest, Reader, SLAB_BYTES, ScanRequest, Slab};
@@ -33,7 +34,7 @@ impl Reader for Postgres {
 
     fn cut(&mut self, change_table: &ChangeTable, taken: &Taken, earlier: Option<&Committed>) -> Result<Backlog> {
         let earlier = if let Some(Committed::Snapshot(snapshot)) = earlier { Some(&**snapshot) } else { None };
-        let zones = Zones::map(&mut self.db, &change_table.stem(), zones::had(taken), earlier)?;
+        let zones = Zones::map(&mut self.db, &change_table.stem(), taken, earlier)?;
         let labels =
             zones.labels.iter().map(|label| anyhow::Ok((label.clone(), labelled_columns(label)?))).try_collect()?;
         let suspect = !zones.members.is_empty() && {
@@ -62,8 +63,9 @@ impl Reader for Postgres {
     fn extent(&self, change_table: &ChangeTable, after: u64, through: u64, rows: u64) -> Extent {
         let zones = &self.cuts[&change_table.id];
         let committed = Committed::Snapshot(zones.snapshot.clone());
-        let zones = Some((zones.file.clone(), zones.between(after, through)));
-        Extent { zones, ..Extent::new(change_table.stem(), after, through, committed, rows) }
+        let ends_cut = zones.spilt && zones.last() == Some(through);
+        let zones = Some((zones.files.clone(), zones.between(after, through)));
+        Extent { zones, ends_cut, ..Extent::new(change_table.stem(), after, through, committed, rows) }
     }
 
     fn scan(
@@ -121,42 +123,49 @@ impl Reader for Postgres {
     /// Pages are sampled, as rows lie in no order.
     fn measure(&mut self, change_table: &ChangeTable, taken: &Taken) -> Result<Measure> {
         const SAMPLE_BYTES: u64 = 256 * Measure::SAMPLE;
-        let (changes, oldest, had) = (own(&change_table.stem()), micros("min(ts)"), zones::had(taken));
-        let share = sql!("least(1000000, {SAMPLE_BYTES} * 1000000::int8 / greatest(pg_relation_size('{changes}'), 1))");
-        let query = |share: &Sql| {
-            format!(
-                "SELECT count(*) FILTER (WHERE op <> 'o'), {oldest}, pg_total_relation_size('{changes}'), {share} \
-                 FROM {changes} TABLESAMPLE SYSTEM ({share} / 10000.0) WHERE NOT {had}"
-            )
+        let (Relations { changes, spill, .. }, had) = (Relations::of(&change_table.stem()), zones::had(taken));
+        let size = |function: &str| sql!("({function}('{changes}') + {function}('{spill}'))");
+        let (oldest, bytes) = (micros("min(ts)"), size("pg_total_relation_size"));
+        let query = |share: &Sql, rows: &Sql| {
+            format!("SELECT count(*) FILTER (WHERE op <> 'o'), {oldest}, {bytes}, {share} FROM {rows}")
         };
-        let sampled = Measure::parse(&self.db.query(&query(&share))?)?;
+        let share = sql!("least(1000000, {SAMPLE_BYTES} * 1000000::int8 / greatest({}, 1))", size("pg_relation_size"));
+        let sample = sql!("{changes} TABLESAMPLE SYSTEM ({share} / 10000.0) WHERE NOT {had}");
+        let sampled = Measure::parse(&self.db.query(&query(&share, &sample))?)?;
         // A few rows in a bloated table would slip through a sample.
         if sampled.estimated && sampled.changes < Measure::SAMPLE {
-            return Measure::parse(&self.db.query(&query(&sql!("1000000")))?);
+            let exact = query(&sql!("1000000"), &self.untaken(change_table, taken));
+            return Measure::parse(&self.db.query(&format!("{}; {exact}; {}", zones::BY_PAGE, zones::FREELY))?);
         }
         Ok(sampled)
     }
 
     fn untaken(&self, change_table: &ChangeTable, taken: &Taken) -> Sql {
-        sql!("{} WHERE NOT {}", own(&change_table.stem()), zones::had(taken))
+        spill::untaken(&change_table.stem(), taken, true)
     }
 
-    fn is_occupied(&self, change_table: &ChangeTable, taken: &Taken) -> Sql {
-        let rewritten = shed::rewritten(&own(&change_table.stem()));
-        sql!("EXISTS (SELECT FROM {}) OR {rewritten}", self.untaken(change_table, taken))
+    /// Spills are mostly empty, and asking for their sizes costs less than planning to read them.
+    fn occupancy(&mut self, change_tables: &[(&ChangeTable, &Taken)]) -> Result<Vec<Sql>> {
+        let stems = change_tables.iter().map(|(change_table, _)| change_table.stem()).collect_vec();
+        let sizes = stems.iter().map(|stem| sql!("pg_relation_size('{}')", Relations::of(stem).spill));
+        let sizes = self.db.query(&format!("SELECT {}", Sql::list(sizes)))?.concat();
+        let condition = |(stem, (_, taken), size): (&String, &(_, &Taken), Option<String>)| {
+            let rows = spill::untaken(stem, taken, size.as_deref() != Some("0"));
+            sql!("EXISTS (SELECT FROM {rows}) OR {}", zones::rewritten(stem))
+        };
+        Ok(itertools::izip!(&stems, change_tables, sizes).map(condition).collect())
     }
 
-    fn tidy(&mut self) -> Result<()> {
-        self.shed()
+    fn steer_writes(&mut self) -> Result<()> {
+        spill::steer(&mut self.db, self.cuts.values())
     }
 }
 
 impl Postgres {
     fn read_slab(&mut self, request: &ReadRequest<'_>) -> Result<Slab> {
-        let Zones { stem, file, had, snapshot, .. } = &self.cuts[&request.change_table.id];
-        if !zones::pin(&mut self.db, stem, file)? {
-            let moved = Zones::map(&mut self.db, stem, had.clone(), Some(snapshot))?;
-            self.db.execute(zones::BY_PAGE)?;
+        let Zones { stem, files, taken, snapshot, .. } = &self.cuts[&request.change_table.id];
+        if !zones::pin(&mut self.db, stem, files)? {
+            let moved = Zones::map(&mut self.db, stem, taken, Some(snapshot))?;
             self.cuts.insert(request.change_table.id, moved);
         }
         let mut rows = request.rows;
@@ -189,7 +198,7 @@ impl Postgres {
         let (zones, changes) = (&self.cuts[&request.change_table.id], own(&request.change_table.stem()));
         let conditions = zones::conditions(
             &zones.between(request.after, through),
-            &sql!("{} AND NOT {}", zones::within(request.after, through, &zones.snapshot), zones.had),
+            &sql!("{} AND NOT {}", zones::within(request.after, through, &zones.snapshot), zones::had(&zones.taken)),
         );
         conditions
             .iter()

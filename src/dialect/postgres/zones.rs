@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use askama::Template;
 use itertools::Itertools;
 
-use super::{literal, own, shed};
+use super::spill::{self, Relations};
+use super::{literal, own};
 use crate::dialect::driver::Driver;
 use crate::dialect::sql::{Sql, sql};
 use crate::fault::Passing;
@@ -23,20 +24,26 @@ const MOST_RANGES: usize = 16;
 #[derive(Template)]
 #[template(path = "postgres/zones.sql")]
 struct Survey<'a> {
-    changes: &'a Sql,
+    table: &'a Sql,
+    of_spill: bool,
     pages: u32,
+    fresh: Option<Sql>,
     snapshot: Option<Sql>,
     had: &'a Sql,
 }
 
-/// One change table's part of a cut.
+/// One change table's part of a cut. A zone may be of the table or of its spill, and is read from both.
+#[derive(Default)]
 pub(super) struct Zones {
     pub stem: String,
     pub snapshot: String,
-    pub file: String,
-    pub bytes: u64,
-    /// True of the rows that the consumer has already.
-    pub had: Sql,
+    pub files: String,
+    /// Of the table without its spill, and how many of those lie in zones of the cut.
+    pub pages: u64,
+    pub useful_pages: u64,
+    /// Its spill is not empty.
+    pub spilt: bool,
+    pub taken: Taken,
     /// By their highest position.
     zones: Vec<Zone>,
     pub labels: Vec<String>,
@@ -46,37 +53,43 @@ pub(super) struct Zones {
 
 impl Zones {
     /// Must run in a view, or in any transaction if it repeats an `earlier` cut.
-    pub fn map(db: &mut Driver<sqlx::Postgres>, stem: &str, had: Sql, earlier: Option<&str>) -> Result<Self> {
-        let (changes, stem) = (&own(stem), stem.to_owned());
-        // The lock keeps the file as it is until the view closes.
+    pub fn map(db: &mut Driver<sqlx::Postgres>, stem: &str, taken: &Taken, earlier: Option<&str>) -> Result<Self> {
+        let Relations { changes, spill, .. } = &Relations::of(stem);
         let facts = db.texts(&format!(
-            "LOCK TABLE {changes} IN ACCESS SHARE MODE; \
-             SELECT pg_current_snapshot(), pg_relation_filenode('{changes}'), pg_relation_size('{changes}'), {}",
-            shed::rewritten(changes)
+            "SELECT pg_current_snapshot(), pg_relation_size('{changes}') / current_setting('block_size')::int, \
+             pg_relation_size('{spill}') > 0"
         ))?;
-        let [snapshot, file, bytes, rewritten] = facts.into_iter().next().context("the server gave no snapshot")?;
-        ensure!(rewritten != "t", Passing::Busy(format!("{changes} was rewritten just now; try again")));
-        let (snapshot, bytes) = (earlier.map_or(snapshot, str::to_owned), bytes.parse()?);
-        let (zones, labels, members) = Default::default();
-        let mut map = Self { stem, snapshot, file, bytes, had, zones, labels, members };
-        if bytes == 0 {
+        let [snapshot, pages, spilt] = facts.into_iter().next().context("the server gave no snapshot")?;
+        let (snapshot, pages, spilt) = (earlier.map_or(snapshot, str::to_owned), pages.parse()?, spilt == "t");
+        let mut map = Self { stem: stem.to_owned(), snapshot, pages, spilt, taken: taken.clone(), ..Self::default() };
+        if pages == 0 && !spilt {
             return Ok(map);
         }
-        let survey = Survey { changes, pages: PAGES_A_ZONE, snapshot: earlier.map(literal), had: &map.had }.render()?;
-        for [page, lowest, highest, rows, labels, members] in
-            db.texts(&format!("{BY_PAGE}; {survey}; SET LOCAL enable_seqscan = on"))?
-        {
+        // The savepoint gives the locks back, or a view of many tables would fill the server's table of them.
+        let pinned = db.texts(&format!("SAVEPOINT mapping; {}, {}", pinning(stem), rewritten(stem)))?;
+        let [files, rewritten] = pinned.into_iter().next().context("the server named no file")?;
+        ensure!(rewritten != "t", Passing::Busy(format!("{changes} was rewritten just now; try again")));
+        let (had, mut surveys) = (&had(taken), Vec::new());
+        let fresh = spill::fresh(taken).map(|conditions| Sql::join(conditions, " OR "));
+        for (table, fresh) in [(changes, None)].into_iter().chain(spilt.then_some((spill, fresh))) {
+            let (of_spill, snapshot) = (table == spill, earlier.map(literal));
+            let survey = Survey { table, of_spill, pages: PAGES_A_ZONE, fresh, snapshot, had };
+            surveys.push(survey.render()?);
+        }
+        let found = db.texts(&format!("{}; ROLLBACK TO mapping; RELEASE mapping", surveys.join("; ")))?;
+        for [of_spill, page, lowest, highest, rows, labels, members] in found {
             map.zones.push(Zone {
                 page: page.parse()?,
                 lowest: lowest.parse()?,
                 highest: highest.parse()?,
                 rows: rows.parse()?,
             });
+            map.useful_pages += if of_spill == "t" { 0 } else { PAGES_A_ZONE.into() };
             add_new(&mut map.labels, &labels)?;
             add_new(&mut map.members, &members)?;
         }
         map.zones.sort_by_key(|zone| zone.highest);
-        Ok(map)
+        Ok(Self { files, ..map })
     }
 
     pub fn last(&self) -> Option<u64> {
@@ -110,12 +123,29 @@ fn add_new<T: PartialEq + serde::de::DeserializeOwned>(known: &mut Vec<T>, json:
 
 /// The planner's statistics for a change table are always out of date, so it is not left to choose.
 pub(super) const BY_PAGE: &str = "SET LOCAL enable_seqscan = off";
+pub(super) const FREELY: &str = "SET LOCAL enable_seqscan = on";
 
-/// Keeps rows on their pages until the transaction ends. Returns whether they are still in `file`.
-pub(super) fn pin(db: &mut Driver<sqlx::Postgres>, stem: &str, file: &str) -> Result<bool> {
-    let changes = own(stem);
-    let pin = format!("{BY_PAGE}; LOCK TABLE {changes} IN ACCESS SHARE MODE; SELECT pg_relation_filenode('{changes}')");
-    Ok(db.value(&pin)? == file)
+/// Keeps rows on their pages until the transaction ends, and selects the files that those are in.
+fn pinning(stem: &str) -> String {
+    let Relations { changes, spill, .. } = Relations::of(stem);
+    format!(
+        "{BY_PAGE}; LOCK TABLE {changes} IN ACCESS SHARE MODE; \
+         SELECT (pg_relation_filenode('{changes}'), pg_relation_filenode('{spill}'))"
+    )
+}
+
+/// Pins the rows, and returns whether they are still in `files`.
+pub(super) fn pin(db: &mut Driver<sqlx::Postgres>, stem: &str, files: &str) -> Result<bool> {
+    Ok(db.value(&pinning(stem))? == files)
+}
+
+/// True if the rows have been put in another file since the snapshot was taken, where it may see none.
+pub(super) fn rewritten(stem: &str) -> Sql {
+    let Relations { changes, spill, .. } = Relations::of(stem);
+    sql!(
+        "EXISTS (SELECT FROM pg_class WHERE oid IN ('{changes}'::regclass, '{spill}'::regclass) \
+         AND relfilenode <> pg_relation_filenode(oid))"
+    )
 }
 
 /// One condition for each range of pages, and at least one.
@@ -144,7 +174,7 @@ pub(super) fn purge(db: &mut Driver<sqlx::Postgres>, extent: &Extent) -> Result<
     };
     let rows = Sql::join([within(*after, *through, snapshot)].into_iter().chain(extent.also.iter().map(had)), " AND ");
     let conditions = match &extent.zones {
-        Some((file, zones)) if pin(db, change_table, file)? => conditions(zones, &rows),
+        Some((files, zones)) if pin(db, change_table, files)? => conditions(zones, &rows),
         _ => vec![rows],
     };
     let delete = |condition: &Sql| format!("DELETE FROM {} WHERE {condition};", own(change_table));
