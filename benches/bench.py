@@ -74,6 +74,7 @@ class Bench:
 
     def capture(self, db: Database, *tables: str) -> None:
         self.rowtap(db, "install", *(tables or ["orders"]))
+        db.age()
         self.drain(db, None)
 
     def drain(self, db: Database, events: int | None, *arguments: str) -> Cost:

@@ -72,6 +72,11 @@ class Database:
             )
         return f"(select n + {first} as g from numbers where n <= {last - first}) s"
 
+    def age(self) -> None:
+        """MySQL dates a table in whole seconds, so one that is newer than that at a drain is audited by the next."""
+        if self.engine in ("mysql", "mariadb"):
+            time.sleep(2)
+
     def settle(self) -> None:
         """Leaves no dirty pages of the set-up for a measurement to pay for."""
         if self.engine == "postgres":

@@ -38,7 +38,7 @@ def latency(bench: Bench) -> None:
         with bench.database(engine) as db:
             db.sql("".join(create_orders(db, f"orders_{number}") for number in range(200)))
             bench.rowtap(db, "install", "orders_*")
-            time.sleep(2)
+            db.age()
             bench.rowtap(db, "drain", "--to", "-")
             with follow(bench, db, subprocess.PIPE) as drain:
                 time.sleep(5)
@@ -81,6 +81,7 @@ def prepare(db: Database) -> None:
 
 def capture(bench: Bench, db: Database) -> None:
     bench.rowtap(db, "install", "pgbench_*" if db.engine == "postgres" else "sbtest*")
+    db.age()
     bench.rowtap(db, "drain", "--to", "-")
 
 

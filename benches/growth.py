@@ -53,7 +53,7 @@ def idle(bench: Bench) -> None:
         with bench.database(engine) as db:
             create_tables(db, 200)
             bench.rowtap(db, "install", "orders_*")
-            time.sleep(2)
+            db.age()
             bench.drain(db, 200)
             (seconds,) = bench.medians(lambda db=db: (bench.drain(db, 0).seconds,))
             report(f"{engine}, a drain of 200 tables with nothing to do", f"{seconds:.2f} s")
@@ -67,7 +67,7 @@ def tables(bench: Bench) -> None:
             to_copy = ["--to", copy.destination, "--consumer", "copy"]
             with writer(db) as waits:
                 costs = {"install": bench.rowtap(db, "install", "orders_*")}
-            time.sleep(2)
+            db.age()
             costs["first drain"] = bench.drain(db, count)
             costs["idle drain"] = bench.drain(db, 0)
             costs["status"] = bench.rowtap(db, "status")
@@ -84,6 +84,7 @@ def rows(bench: Bench) -> None:
         with bench.database(engine) as db, bench.database(engine) as copy:
             db.sql(create_orders(db) + insert_orders(db, count))
             costs, to_copy = {"install": bench.rowtap(db, "install", "orders")}, ["--to", copy.destination]
+            db.age()
             db.settle()
             costs["first copy"] = bench.rowtap(db, "drain", *to_copy)
             costs["verify"] = bench.rowtap(db, "verify", *to_copy)

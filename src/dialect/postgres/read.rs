@@ -230,7 +230,8 @@ impl Postgres {
                 }
                 let (at, writer, ts, writes) =
                     (fields.integer()?, fields.integer()?, fields.timestamp()?, fields.integer()?);
-                let (depth, mark) = (fields.integer()? as u16, Mark::from_letter(fields.next()?.unwrap_or_default()));
+                let depth = (fields.integer()? as u16).max(1);
+                let mark = fields.next()?.map_or(Mark::Insert, Mark::from_letter);
                 let scanned = request.cursor.is_none() || fields.integer()? == 1;
                 let start = slab.images.bytes();
                 layout
@@ -287,7 +288,8 @@ fn values(request: &ReadRequest<'_>, layout: &Layout) -> Result<Sql> {
         true => Sql::trusted(ChangeTable::slot(*index, column)),
         false => sql!("vals[{}]::{}", index + 1, types::storage(column)),
     };
-    let mut values = vec![sql!("pos, tx, ts, writes, depth, op")];
+    // A null is the one value that costs the server nothing to send, so it stands for the commonest.
+    let mut values = vec![sql!("pos, tx, ts, writes, nullif(depth, 1), nullif(op, 'i')")];
     if let Some((walk, cursor)) = request.cursor {
         let slot = |walked: &Column| {
             let slot = layout.columns.iter().find(|(_, column)| column.name == walked.name)?;
