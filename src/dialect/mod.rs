@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 pub use address::Address;
 use anyhow::{Result, bail};
 pub use password::Password;
-pub use reader::{Backlog, Chunk, Measure, ReadRequest, Reader, SLAB_BYTES, ScanRequest, Slab};
+pub use reader::{Backlog, CHUNK_BYTES, Chunk, Measure, ReadRequest, Reader, SLAB_BYTES, ScanRequest, Slab};
 pub use script::{Ddl, Step, Work};
 pub use sqlite::run_on_sqlite;
 pub use target::{Filled, Misfit, Slot, Target};

@@ -7,8 +7,11 @@ use crate::model::{
     ChangeTable, Column, Committed, Cursor, Entry, Extent, Images, Layout, Span, Table, TableName, Taken,
 };
 
-/// A slab or chunk stops growing at about this size.
+/// A slab stops growing at about this size.
 pub const SLAB_BYTES: usize = 6 << 20;
+
+/// A chunk is larger, since each costs a look at the catalog, and only one is in memory.
+pub const CHUNK_BYTES: usize = 2 * SLAB_BYTES;
 
 /// Reads changes and rows.
 ///
@@ -157,7 +160,7 @@ pub struct Chunk {
 
 impl Default for Chunk {
     fn default() -> Self {
-        Self { images: Images::with_room(SLAB_BYTES), rows: Vec::new(), row_numbers: Vec::new() }
+        Self { images: Images::with_room(CHUNK_BYTES), rows: Vec::new(), row_numbers: Vec::new() }
     }
 }
 

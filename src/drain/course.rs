@@ -63,7 +63,7 @@ impl Course {
         }
         if let Some((read, estimate, pace)) = &mut self.reading {
             *read += rows.chunk.rows.len() as u64;
-            *pace = pace.after(rows.chunk.rows.len(), rows.chunk.images.bytes());
+            *pace = rows.next_pace(*pace);
             let estimate = if rows.last { *read } else { (*estimate).max(*read + 1) };
             progress(Progress::Scanning { table: tap.name(), sending: self.audit.is_none(), rows: *read, estimate });
         }

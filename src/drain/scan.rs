@@ -14,7 +14,7 @@ use super::tally::Delta;
 use super::tap::Tap;
 use crate::bookkeeping::{Scan, Tally};
 use crate::capture::Survey;
-use crate::dialect::{Chunk, SLAB_BYTES, ScanRequest, Source};
+use crate::dialect::{CHUNK_BYTES, Chunk, SLAB_BYTES, ScanRequest, Source};
 use crate::model::{ChangeTable, Column, Cursor, Event, Facts, Op, Scalar, Stream};
 
 /// A scan that sends nothing, and sums up the rows to compare them with what was sent.
@@ -52,8 +52,8 @@ impl Rows {
             walk: Some((walk, limit)),
             after,
         };
-        source.scan(&request, &mut rows.chunk, &mut |chunk| Ok(chunk.images.bytes() < SLAB_BYTES))?;
-        rows.last = rows.chunk.rows.len() < limit && rows.chunk.images.bytes() < SLAB_BYTES;
+        source.scan(&request, &mut rows.chunk, &mut |chunk| Ok(chunk.images.bytes() < CHUNK_BYTES))?;
+        rows.last = rows.chunk.rows.len() < limit && rows.chunk.images.bytes() < CHUNK_BYTES;
         Ok(rows)
     }
 
@@ -80,6 +80,11 @@ impl Rows {
 
     pub fn empty(source: &mut dyn Source, tap: &Tap) -> Result<Self> {
         Ok(Self { chunk: Chunk::default(), stream: tap.stream(), ts: source.now()?, last: false })
+    }
+
+    /// The pace for the next chunk, if this one was read at `pace`.
+    pub fn next_pace(&self, pace: Pace) -> Pace {
+        Pace(pace.after(self.chunk.rows.len(), self.chunk.images.bytes()).0 * (CHUNK_BYTES / SLAB_BYTES))
     }
 
     fn event(&self, index: usize) -> Event {

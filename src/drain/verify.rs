@@ -35,27 +35,26 @@ pub fn verify(
 ) -> Result<()> {
     let (source, consumer) = (&mut *address.connect()?, &Consumer::parse_name(&request.consumer)?);
     let format = Format::load(source)?;
-    let (mut captures, mut own) = (BTreeMap::new(), BTreeMap::new());
+    let (mut captures, mut own) = (Vec::new(), BTreeMap::new());
     let source_id = format.as_ref().map_or(String::new(), |format| format.source_id.clone());
     let origin = Origin::new(source_id, address.place()?, consumer, source.implicit_schema());
     if format.is_some() {
         Consumer::load(source, Some(consumer))?
             .iter()
             .try_for_each(|stored| enrol::check_tie(stored, copy, &origin))?;
-        (captures, own) = (Capture::names(source)?, Subscription::of(source, consumer)?);
+        (captures, own) = (Capture::load(source, None)?, Subscription::of(source, consumer)?);
     }
     let mut names = capture::named(source, &request.tables)?;
     copy.open_to_check(&origin, request.repair)?;
     if request.tables.is_empty() {
-        let captured =
-            captures.iter().filter(|(id, _)| own.is_empty() || own.contains_key(id)).map(|(_, name)| name.clone());
+        let is_own = |capture: &&Capture| own.is_empty() || own.contains_key(&capture.id);
+        let captured = captures.iter().filter(is_own).map(|capture| capture.name().clone());
         let present: HashSet<_> = capture::named(source, &["*".into()])?.into_iter().collect();
         names =
             captured.chain(copy.sources().into_iter().filter(|name| present.contains(name))).sorted().dedup().collect();
         ensure!(!names.is_empty(), "no table is captured or copied yet; name the tables to verify, or '*' for all");
     }
-    let surveys = format.is_some().then(|| Capture::load(source, None)).transpose()?.unwrap_or_default();
-    let surveys = Survey::take(source, surveys)?.into_iter();
+    let surveys = Survey::take(source, captures)?.into_iter();
     let found: HashMap<_, _> =
         surveys.map(|survey| (survey.capture.name().clone(), (survey.capture.id, survey.attention()))).collect();
     for name in &names {
@@ -150,7 +149,7 @@ impl Verifier<'_> {
             };
             let rows = Rows::next(self.source, tap, None, (walk, pace.0), after.as_ref())?;
             self.source.close_view()?;
-            pace = pace.after(rows.chunk.rows.len(), rows.chunk.images.bytes());
+            pace = rows.next_pace(pace);
             take(tap, &rows)?;
         }
         packer.flush()
