@@ -9,6 +9,7 @@ update t set v = v + 1;
 --! drain --batch-size 1
 --! sent t update update update update update update update update update update
 update t set id = id + 1 where id <= 10;
+--! drain --batch-size 1
+--! sent t delete insert
 update t set id = id + 1 where id <= 20;
 --! drain --batch-size 2
---! sent t delete insert delete insert delete insert
