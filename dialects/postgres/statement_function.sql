@@ -3,7 +3,8 @@
 
     A row's position is the WAL's. The halves of an update must be neighbours, so those are numbered from the
     statement's, which takes a window. A row of the change table takes more than one byte of WAL, so the numbers stay
-    below the position of any statement that comes after. -#}
+    below the position of any statement that comes after. They are added as integers, since adding to a pg_lsn goes
+    through text. -#}
 {% macro writes() -%}
 pg_catalog.pg_stat_get_xact_tuples_inserted(TG_RELID)
     OPERATOR(pg_catalog.+) pg_catalog.pg_stat_get_xact_tuples_updated(TG_RELID)
@@ -31,7 +32,7 @@ SELECT {{ position }}, pg_catalog.pg_current_xact_id(), {{ ts }},
     RETURN NULL;
   END IF;
 
-  base := {{ now }};
+  base := {{ now_as_number }};
   INSERT INTO {{ table }}
   ({{ select(numbered, "ts", &'o', "old_rows") }} OFFSET 2)
   UNION ALL
@@ -43,7 +44,8 @@ SELECT {{ position }}, pg_catalog.pg_current_xact_id(), {{ ts }},
 {%- endmacro -%}
 
 {% let now = "pg_catalog.pg_current_wal_insert_lsn()" -%}
-{% let numbered = "base OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER ()" -%}
+{% let now_as_number = format!("{now} OPERATOR(pg_catalog.-) '0/0'::pg_catalog.pg_lsn") -%}
+{% let numbered = "pg_catalog.pg_lsn((base OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER ())::pg_catalog.numeric)" -%}
 {% let halves = images.len() > 1 -%}
 CREATE FUNCTION rowtap.{{ role }}_{{ c.id }}() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
@@ -51,7 +53,7 @@ AS $rowtap$
 #variable_conflict use_variable
 DECLARE
   shape pg_catalog.text[];
-  base pg_catalog.pg_lsn;
+  base pg_catalog.int8;
 {%- if halves %}
   logged pg_catalog.int8;
   ts pg_catalog.timestamptz := pg_catalog.clock_timestamp();
@@ -65,11 +67,11 @@ BEGIN
     shape := CASE WHEN TG_RELID OPERATOR(pg_catalog.=) rowtap.table_{{ c.id }}()
       THEN rowtap.shape_{{ c.id }}(rowtap.table_{{ c.id }}()) ELSE rowtap.shape_{{ c.id }}(TG_RELID) END;
     IF shape IS NOT NULL THEN
-      base := {{ now }};
+      base := {{ now_as_number }};
     {%- for (op, rows) in images %}
       EXECUTE pg_catalog.concat('INSERT INTO {{ c.spill }} (pos, tx, ts, writes, depth, op, label, vals)
-        SELECT $1 OPERATOR(pg_catalog.+) pg_catalog.row_number() OVER (), pg_catalog.pg_current_xact_id(), $2, $3,
-          pg_catalog.pg_trigger_depth(), ''{{ op }}'', $4, ', shape[2], ' FROM {{ rows }} r')
+        SELECT {{ numbered.replace("base", "$1") }},
+          pg_catalog.pg_current_xact_id(), $2, $3, pg_catalog.pg_trigger_depth(), ''{{ op }}'', $4, ', shape[2], ' FROM {{ rows }} r')
       USING base, {% if halves %}ts, writes{% else %}pg_catalog.clock_timestamp(), {{ writes() }}{% endif %}, shape[1];
     {%- endfor %}
       RETURN NULL;

@@ -17,8 +17,8 @@ use crate::fault::{Passing, crash_point};
 use crate::format::Encoding;
 use crate::model::Batch;
 
-/// A larger file goes up in parts of this size.
-const PART_BYTES: usize = 8 << 20;
+/// A larger file goes up in parts of this size, which is the least that S3 takes.
+const PART_BYTES: usize = 5 << 20;
 
 /// A prefix in an S3 bucket. The `AWS_` variables of the environment say how to reach it.
 pub struct Bucket {
