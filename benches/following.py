@@ -90,15 +90,20 @@ def transactions(output: str) -> float:
     return float(re.findall(r"^(?:tps = | +transactions: +\d+ +\()([\d.]+)", output, re.MULTILINE)[0])
 
 
-def throughput(db: Database, seconds: int = 10) -> float:
+def throughput(db: Database) -> float:
+    """After a warm-up, since a virtual disk is faster for a while after a rest."""
     db.settle()
-    return transactions(subprocess.run(workload(db, seconds), capture_output=True, text=True, check=True).stdout)
+    runs = [subprocess.run(workload(db, seconds), capture_output=True, text=True, check=True) for seconds in [5, 10]]
+    return transactions(runs[-1].stdout)
 
 
 def application(bench: Bench) -> None:
-    """The application, its server and the drain share the same cores."""
-    for engine, name in [("postgres", "pgbench"), ("mysql", "sysbench")]:
-        with bench.database(engine) as db:
+    """The application, its server and the drain share the same cores. Waiting for a disk can hide what they take."""
+    for engine, name in [("postgres", "pgbench"), ("mysql", "sysbench"), ("mysql", "sysbench without fsync")]:
+        with bench.database(engine) as db, ExitStack() as stack:
+            if name.endswith("without fsync"):
+                db.sql("set global sync_binlog = 0, innodb_flush_log_at_trx_commit = 2")
+                stack.callback(db.sql, "set global sync_binlog = default, innodb_flush_log_at_trx_commit = default")
 
             def run(db: Database = db) -> tuple[float, ...]:
                 plain = throughput(db)
@@ -111,7 +116,6 @@ def application(bench: Bench) -> None:
                 return plain, captured, followed
 
             prepare(db)
-            throughput(db, 5)
             plain, captured, followed = bench.medians(run)
             for how, ours in [("captured", captured), ("captured and followed", followed)]:
                 report(f"{name}, {how}", f"{ours:,.0f} tps", f"no capture {plain:,.0f} tps", ours / plain)
