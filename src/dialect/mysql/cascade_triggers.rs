@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::cascade::{Cascade, Effect, ROW};
 use super::triggers::{Capture, Slot, equal};
-use super::{ident, identical, types};
+use super::{ident, identical, storage};
 use crate::dialect::sql::{Sql, sql, statement, wrapped};
 
 #[derive(Template)]
@@ -119,7 +119,7 @@ fn logged(c: &Capture<'_>, effect: &Effect, note: &Sql, witness: Option<usize>) 
     }
     let (mut variables, mut old, mut new) = (Vec::new(), Vec::new(), Vec::new());
     for Slot { column, slot, .. } in &c.columns {
-        let (mut name, declared) = (sql!("_old_{slot}"), types::variable(column));
+        let (mut name, declared) = (sql!("_old_{slot}"), storage::variable(column));
         variables.push(Variable {
             name: name.clone(),
             declared: declared.clone(),
@@ -146,9 +146,9 @@ impl Witness {
         for (place, name) in columns.iter().enumerate() {
             let column = c.column(name).with_context(|| format!("a foreign key has the unknown column {name}"))?;
             let (kept, read) = (sql!("{note}_{number}_{place}"), sql!("_key_{place}"));
-            let (declared, value) = (types::variable(column), sql!("{ROW}.{}", ident(name)));
+            let (declared, value) = (storage::variable(column), sql!("{ROW}.{}", ident(name)));
             fetched.push(Variable { name: read.clone(), declared, value });
-            tests.push(sql!("t.{} = {}", ident(name), types::collated(column, &kept)));
+            tests.push(sql!("t.{} = {}", ident(name), storage::collated(column, &kept)));
             variables.push((kept, read));
         }
         let remains = sql!("EXISTS (SELECT 1 FROM {table} WHERE {} LOCK IN SHARE MODE)", Sql::join(tests, " AND "));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cascade::{self, ForeignKey, Lookup};
 use super::known::Known;
-use super::{MySql, PREFIX, account, among, anchor_name, ident, literal, types};
+use super::{MySql, PREFIX, account, among, anchor_name, ident, literal, storage, types};
 use crate::dialect::sql::{self, Sql, sql};
 use crate::dialect::{COPY_STEM, Catalog, Grant, Listed, Trigger};
 use crate::model::{ChangeTable, Hook, Table, TableName, UniqueKey};
@@ -236,7 +236,7 @@ impl MySql {
             (wiring.can_fire_triggers, wiring.server_cascades) =
                 (applies("enable_cascade_triggers"), applies("innodb_native_foreign_keys"));
             wiring.lookups = cascade::lookups(&wiring.foreign_keys, &all_indexes);
-            wiring.paired = types::fit_twice(&table.columns);
+            wiring.paired = storage::fit_twice(&table.columns);
             if self.flavor.fires_when_ignored {
                 wiring.identity = identity(&table);
                 wiring.constrained = constrained(&table, indexes, foreign_keys, options.contains("partitioned"));

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::cascade::{self, notes};
 use super::cascade_triggers;
 use super::catalog::Wiring;
-use super::{Flavor, anchor_name, ident, identical, old_slot, own, types};
+use super::{Flavor, anchor_name, ident, identical, old_slot, own, storage};
 use crate::dialect::sql::{Sql, sql, statement, wrapped};
 use crate::model::{ChangeTable, Column, Kind};
 
@@ -104,7 +104,7 @@ impl<'a> Capture<'a> {
             column,
             slot: Sql::trusted(ChangeTable::slot(index, column)),
             old_slot: old_slot(index, column),
-            storage: types::storage(column),
+            storage: storage::storage(column),
         });
         Ok(Self {
             change_table,
