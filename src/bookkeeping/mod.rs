@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub use capture::{Capture, Settings};
 pub use consumer::{Consumer, JournalEntry};
 pub use position::{Position, Scan, Tally};
-pub use run::{Outcome, Run, Seconds};
+pub use run::{Gap, Outcome, Run, Seconds};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use statement::{Book, Field, Write};

@@ -23,6 +23,12 @@ pub struct Position {
     pub suspect: bool,
     /// Unknown from `install --no-snapshot` until the first audit.
     pub tally: Option<Tally>,
+    /// The consumer has every change that was captured before this time of the source's, in microseconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub complete_until: Option<i64>,
+    /// Why changes since then may be missing, until the snapshot that replaces them has been sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gap_reason: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

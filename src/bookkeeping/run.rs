@@ -1,13 +1,14 @@
 use std::collections::BTreeMap;
+use std::fmt;
 
 use anyhow::Result;
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::consumer::named;
 use super::{Book, Consumer, Write, from_json, read, to_json};
 use crate::dialect::Source;
-use crate::model::Op;
+use crate::model::{Op, TableName};
 
 /// How many runs of each consumer are kept.
 const KEPT: i64 = 50;
@@ -23,6 +24,28 @@ pub struct Run {
     pub events: u64,
     pub tables: BTreeMap<String, BTreeMap<Op, u64>>,
     pub seconds: Seconds,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+}
+
+/// A span of time whose changes to a table may not have been delivered. The table's rows were sent again in their place.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub table: TableName,
+    /// By the source's clock. Unknown if this release has delivered nothing of the table before.
+    pub from: Option<DateTime<Utc>>,
+    pub until: DateTime<Utc>,
+    pub reason: String,
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { table, from, until, reason } = self;
+        let time = |time: &DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Millis, true);
+        let from = from.as_ref().map_or("an earlier drain".into(), time);
+        write!(f, "changes to {table} between {from} and {} may be missing, because {reason}; ", time(until))?;
+        write!(f, "its rows were sent again in their place")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

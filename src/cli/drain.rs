@@ -144,6 +144,7 @@ fn report(summary: &Summary) {
         });
         columns(&[head].into_iter().chain(rows).collect::<Vec<_>>(), 1..6).into_iter().for_each(say);
     }
+    summary.gaps.iter().for_each(|gap| say(format!("warning: {gap}")));
     summary.attention.iter().for_each(|(table, reason)| say(format!("attention: {table}: {reason}")));
     summary.unfinished.iter().for_each(|(table, reason)| say(format!("unfinished: {table}: {reason}; drain again")));
     if summary.cut_short {

@@ -83,6 +83,7 @@ fn text(status: &capture::Status) -> String {
     }
     for ConsumerStatus { name, rejected, straggling, runs, .. } in &status.consumers {
         notes.extend(rejected.iter().map(|(table, reason)| format!("attention: {table}, for {name}: {reason}")));
+        notes.extend(runs.iter().flat_map(|run| &run.gaps).map(|gap| format!("note: for {name}, {gap}")));
         notes.extend(straggling.iter().map(|note| format!("note: {note}")));
         notes.extend(
             runs.first()

@@ -40,7 +40,8 @@ impl Course {
             }
             None => {
                 let (facts, walk) = (tap.table().facts.clone(), tap.walk_signature());
-                self.audit = Some(Audit { after: None, tally: Tally::default(), facts, walk, suspect: false });
+                self.audit =
+                    Some(Audit { after: None, tally: Tally::default(), facts, walk, suspect: false, began: None });
                 self.scans += 1;
             }
         }
@@ -78,6 +79,9 @@ impl Course {
         }
         tap.position.facts.extend(audit.facts);
         tap.position.suspect = audit.suspect;
+        if !audit.suspect {
+            tap.position.complete_until = audit.began;
+        }
         packer.advance(tap.id(), &tap.position);
         Ok(None)
     }

@@ -39,6 +39,8 @@ pub use peek::peek;
 pub use verify::{VerifyRequest, verify};
 
 use self::shift::Shift;
+#[doc(inline)]
+pub use crate::bookkeeping::Gap;
 use crate::bookkeeping::{Consumer, Seconds};
 use crate::capture::Declared;
 use crate::destination::Destination;
@@ -144,6 +146,8 @@ pub struct Summary {
     pub attention: BTreeMap<TableName, String>,
     /// Tables that could not be finished this time.
     pub unfinished: BTreeMap<TableName, String>,
+    /// The changes for which a table was sent again instead.
+    pub gaps: Vec<Gap>,
     /// It had to stop with work left.
     pub cut_short: bool,
 }
@@ -165,6 +169,7 @@ impl Summary {
             counts.iter().for_each(|(op, count)| *sums.entry(*op).or_default() += count);
         }
         self.batches += later.batches;
+        self.gaps.extend_from_slice(&later.gaps);
         self.seconds.reading += later.seconds.reading;
         self.seconds.writing += later.seconds.writing;
         self.seconds.purging += later.seconds.purging;

@@ -26,6 +26,8 @@ impl Packing<'_, '_> {
         let layout = |change: &Change| slab.entries[change.entry].layout;
         let scan = self.tap.position.scan.clone();
         let audited = self.audit.as_ref().is_some_and(|audit| audit.after.is_some());
+        let newest = changes.last().map(|change| slab.entries[change.entry].ts);
+        self.tap.newest_change = self.tap.newest_change.max(newest);
         let (mut next, mut consumed, mut after) = (0, 0, self.extent.after);
         while next < changes.len() {
             let stream = &streams[layout(&changes[next])];

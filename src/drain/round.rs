@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use anyhow::Result;
+use chrono::DateTime;
 
 use super::Progress;
 use super::change::Doubt;
@@ -17,7 +18,7 @@ use super::pipeline::Closed;
 use super::scan::Rows;
 use super::tap::{Cut, Surveyor, Tap};
 use super::watch::Watch;
-use crate::bookkeeping::{INSTALL_LOCK, Position};
+use crate::bookkeeping::{Gap, INSTALL_LOCK, Position};
 use crate::capture::{Restrictions, Survey};
 use crate::dialect::{SLAB_BYTES, Source};
 use crate::fault::Passing;
@@ -32,6 +33,9 @@ pub(super) const MOST_RESENDS: u32 = 3;
 /// Any scan that began after the drain did has seen what the drain must deliver. The second is for what
 /// happened during the first.
 const MOST_SCANS_BEFORE_NO_AUDIT: u32 = 2;
+
+/// The one reason for a resend that leaves no change undelivered.
+const REQUESTED: &str = "a resend was asked for";
 
 type Reasons = BTreeMap<TableName, String>;
 
@@ -55,6 +59,8 @@ pub(super) struct Drain<'a> {
     courses: HashMap<i64, Course>,
     attention: Reasons,
     unfinished: Reasons,
+    /// Of the resends that have just ended.
+    gaps: Vec<Gap>,
 }
 
 impl<'a> Drain<'a> {
@@ -66,19 +72,33 @@ impl<'a> Drain<'a> {
         restrictions: &'a Restrictions,
         progress: &'a mut dyn FnMut(Progress<'_>),
     ) -> Self {
-        let (positions, courses, attention, unfinished) = Default::default();
-        Self { source, packer, consumer, wanted, restrictions, positions, progress, courses, attention, unfinished }
+        Self {
+            source,
+            packer,
+            consumer,
+            wanted,
+            restrictions,
+            progress,
+            positions: BTreeMap::new(),
+            courses: HashMap::new(),
+            attention: Reasons::new(),
+            unfinished: Reasons::new(),
+            gaps: Vec::new(),
+        }
     }
 
     /// Returns the tables that need attention, and those that were left unfinished.
     /// With a `watch`, the first round leaves out the tables that have no changes.
-    pub fn run(mut self, mut watch: Option<&Watch>) -> Result<(Reasons, Reasons)> {
+    /// Adds to `gaps` even if it fails.
+    pub fn run(mut self, mut watch: Option<&Watch>, gaps: &mut Vec<Gap>) -> Result<(Reasons, Reasons)> {
         loop {
             let due = self.round_of_all(watch).inspect_err(|_| _ = self.source.close_view())?;
             if due.is_empty() {
                 break;
             }
-            self.scan_all(due)?;
+            let scanned = self.scan_all(due);
+            gaps.append(&mut self.gaps);
+            scanned?;
             watch = None;
         }
         let whole = watch.is_none_or(|watch| watch.whole);
@@ -130,7 +150,7 @@ impl<'a> Drain<'a> {
         for (cut, count, mut tap) in cuts {
             let doubt = match self.feed(&mut tap, &cut) {
                 // The resend replaces whatever it was that could not be read.
-                Err(error) if tap.resend_requested() && is_of_one_table(&error) => None,
+                Err(error) if tap.resend_requested() && is_of_one_table(&error) => Some("a change could not be read"),
                 Err(error) => {
                     self.stop(tap.id(), tap.name(), error)?;
                     continue;
@@ -140,9 +160,9 @@ impl<'a> Drain<'a> {
             if tap.is_working() {
                 let rows = count.zip(tap.position.tally.as_ref());
                 tap.position.suspect |= rows.is_some_and(|(count, tally)| !count.contains(&tally.rows));
-                match tap.resend_requested().then_some("a resend was asked for").or(doubt) {
+                match doubt.or(tap.resend_requested().then_some(REQUESTED)) {
                     Some(reason) => self.resend(&mut tap, reason),
-                    None if !tap.audit_due() => self.learn_facts(&mut tap),
+                    None if !tap.audit_due() => self.record_complete(&mut tap),
                     None => {}
                 }
                 due.extend(self.needs_scan(&mut tap).then(|| Due::of(&tap)));
@@ -226,18 +246,25 @@ impl<'a> Drain<'a> {
         }
         let (survey, first, mut begun) = (tap.survey.clone(), Rows::empty(self.source, tap)?, false);
         let course = self.courses.entry(tap.id()).or_default();
-        let mut verdict = None;
+        let (mut verdict, sending, ts) = (None, course.audit.is_none(), first.ts);
         Rows::all(self.source, &survey, Some(survey.capture.current()), first, &mut |rows| {
             verdict = course.take(tap, rows, &mut self.packer, std::mem::replace(&mut begun, true), self.progress)?;
             Ok(())
         })?;
+        if sending {
+            self.record_snapshot(tap, ts);
+        }
         verdict.into_iter().for_each(|reason| self.resend(tap, reason));
         Ok(())
     }
 
     fn take(&mut self, tap: &mut Tap, rows: &Rows, begun: bool) -> Result<()> {
         let course = self.courses.entry(tap.id()).or_default();
+        let sending = course.audit.is_none();
         let verdict = course.take(tap, rows, &mut self.packer, begun, self.progress)?;
+        if sending && rows.last {
+            self.record_snapshot(tap, rows.ts);
+        }
         verdict.into_iter().for_each(|reason| self.resend(tap, reason));
         Ok(())
     }
@@ -274,7 +301,7 @@ impl<'a> Drain<'a> {
 
     fn needs_scan(&mut self, tap: &mut Tap) -> bool {
         // A table whose snapshot is done has its pending changes delivered ahead of a resend.
-        let asked = (tap.resend_requested() && tap.position.scan.is_some()).then_some("a resend was asked for");
+        let asked = (tap.resend_requested() && tap.position.scan.is_some()).then_some(REQUESTED);
         if let Some(reason) = tap.break_with_the_past().or(asked) {
             self.resend(tap, reason);
         }
@@ -289,17 +316,31 @@ impl<'a> Drain<'a> {
         Feed { source: self.source, packer: &mut self.packer, tap, audit, treatment }.cut(cut)
     }
 
-    /// Stores facts that have appeared, such as a new column's, so that a change to them is noticed.
-    fn learn_facts(&mut self, tap: &mut Tap) {
-        if tap.table().facts.keys().any(|name| !tap.position.facts.contains_key(name)) {
+    /// Stores how far the consumer is known to have every change, and the facts that have appeared, such as a new
+    /// column's, so that a change to them is noticed.
+    fn record_complete(&mut self, tap: &mut Tap) {
+        if tap.newest_change.is_some() || tap.table().facts.keys().any(|name| !tap.position.facts.contains_key(name)) {
             let facts = tap.table().facts.clone();
             tap.position.facts.extend(facts);
+            tap.position.complete_until = tap.position.complete_until.max(tap.newest_change);
             self.packer.advance(tap.id(), &tap.position);
         }
     }
 
+    /// Must follow the last rows of a snapshot, which were read at `ts`.
+    fn record_snapshot(&mut self, tap: &mut Tap, ts: i64) {
+        let from = tap.position.complete_until.replace(ts).and_then(DateTime::from_timestamp_micros);
+        if let Some((reason, until)) = tap.position.gap_reason.take().zip(DateTime::from_timestamp_micros(ts)) {
+            self.gaps.push(Gap { table: tap.name().clone(), from, until, reason });
+        }
+        self.packer.advance(tap.id(), &tap.position);
+    }
+
     fn resend(&mut self, tap: &mut Tap, reason: &'static str) {
         let truncate = tap.consumer_has_rows() || tap.resend_requested();
+        if truncate && reason != REQUESTED {
+            tap.position.gap_reason.get_or_insert_with(|| reason.to_owned());
+        }
         tap.start_over(truncate);
         self.packer.advance(tap.id(), &tap.position);
         self.positions.insert(tap.id(), tap.position.clone());

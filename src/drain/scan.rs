@@ -26,6 +26,8 @@ pub(super) struct Audit {
     pub walk: Option<Vec<String>>,
     /// Rows that it has already passed may have changed unseen since.
     pub suspect: bool,
+    /// When its first rows were read, by the source's clock.
+    pub began: Option<i64>,
 }
 
 /// Rows read in one view.
@@ -109,6 +111,7 @@ impl Rows {
         let mut delta = Delta::new(&self.stream);
         (0..self.chunk.rows.len()).for_each(|index| delta.add(&self.event(index), &self.chunk.images));
         delta.apply(&mut audit.tally);
+        audit.began.get_or_insert(self.ts);
         if let (Some(walk), Some(last)) = (&tap.walk, self.chunk.rows.len().checked_sub(1)) {
             audit.after = Some(self.cursor(walk, last)?);
         }

@@ -110,8 +110,8 @@ impl Shift<'_> {
                 self.source.steer_writes()?;
             }
             let troubled = (&pass.attention, &pass.unfinished) != (&troubles.0, &troubles.1);
-            let logs = self.options.follow
-                && (number == 0 || troubled || (self.unlogged.batches > 0 && logged.elapsed() >= LOG_EVERY));
+            let is_news = number == 0 || troubled || !pass.gaps.is_empty();
+            let logs = self.options.follow && (is_news || (self.unlogged.batches > 0 && logged.elapsed() >= LOG_EVERY));
             if number == 0 || logs {
                 let stragglers = capture::stragglers(self.source, &self.options.consumer).unwrap_or_default();
                 stragglers.into_iter().for_each(|note| (self.progress)(Progress::Note(note)));
@@ -155,11 +155,13 @@ impl Shift<'_> {
         let Self { source, courier, options, progress, wanted, restrictions, .. } = self;
         let (started, piece_size) = (Instant::now(), courier.piece_size());
         courier.rejected.clear();
+        let mut gaps = Vec::new();
         let (read, waited) = Pipeline::run(courier, options, |pipeline| {
             Drain::new(*source, Packer::new(pipeline, piece_size), &options.consumer, wanted, restrictions, *progress)
-                .run(watch)
+                .run(watch, &mut gaps)
         })?;
         let mut summary = std::mem::take(&mut courier.summary);
+        summary.gaps = gaps;
         summary.seconds.reading = started.elapsed().saturating_sub(waited).as_secs_f64();
         match read {
             Ok((attention, unfinished)) => {
@@ -197,6 +199,7 @@ impl Shift<'_> {
             events: summary.events(),
             tables: summary.delivered.into_iter().map(|(table, counts)| (table.to_string(), counts)).collect(),
             seconds: summary.seconds,
+            gaps: summary.gaps,
         };
         // The source may be what failed, and is not waited for again.
         if error.is_some() {

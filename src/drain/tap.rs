@@ -22,6 +22,8 @@ pub(super) struct Tap {
     pub walk: Option<Vec<Column>>,
     /// Two rows can have the same key for a while.
     pub loose_key: bool,
+    /// When the newest of the changes that have been packed was captured.
+    pub newest_change: Option<i64>,
     subscription: Subscription,
     implicit_schema: Option<String>,
     database: Option<String>,
@@ -60,9 +62,16 @@ impl Tap {
     ) -> Self {
         let (subscription, database) = (subscription.unwrap_or_default(), source.database());
         subscription.adjust(&mut survey.capture);
-        let (walk, loose_key, implicit_schema) = (None, false, source.implicit_schema());
-        let mut tap =
-            Self { survey, position: Position::default(), walk, loose_key, subscription, implicit_schema, database };
+        let mut tap = Self {
+            survey,
+            position: Position::default(),
+            walk: None,
+            loose_key: false,
+            newest_change: None,
+            subscription,
+            implicit_schema: source.implicit_schema(),
+            database,
+        };
         match position {
             Some(position) => tap.position = position,
             None => {
@@ -120,6 +129,8 @@ impl Tap {
             facts: self.survey.table.as_ref().map(|table| table.facts.clone()).unwrap_or_default(),
             suspect: false,
             tally: Some(Tally::default()),
+            complete_until: self.position.complete_until,
+            gap_reason: self.position.gap_reason.take(),
         };
     }
 

@@ -17,6 +17,7 @@ mod differential;
 mod faults;
 mod following;
 mod formats;
+mod gaps;
 mod installing;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -123,6 +124,7 @@ fn main() -> std::process::ExitCode {
         faults::tests(),
         following::tests(),
         formats::tests(),
+        gaps::tests(),
         installing::tests(),
         #[cfg(feature = "kafka")]
         kafka::tests(),
