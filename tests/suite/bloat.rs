@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::database::Database;
 use crate::replay::Replay;
-use crate::rowtap::Outcome;
+use crate::rowtap::{Outcome, until};
 use crate::server::POSTGRES;
 
 crate::tests! {
@@ -37,9 +37,7 @@ fn pages_read(db: &mut Database, act: impl FnOnce(&mut Database)) -> u64 {
     let count = |db: &mut Database| {
         let drains =
             "select count(*) from pg_stat_activity where datname = current_database() and application_name = 'rowtap'";
-        while number(db, drains) > 0 {
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        until("the drain's sessions have ended", || number(db, drains) == 0);
         std::thread::sleep(Duration::from_millis(1200));
         number(db, "pg_stat_get_blocks_fetched('rowtap.spill_1_t'::regclass)")
     };
@@ -83,9 +81,10 @@ fn writes_spill_while_an_old_snapshot_keeps_dead_rows(db: &mut Database) {
 
     holder.sql("commit");
     // Other tests' transactions may hold the horizon for a while.
-    while number(db, &size) > 0 {
+    until("VACUUM has emptied the change table", || {
         db.sql(&format!("vacuum {CHANGES}, rowtap.spill_1_t"));
-    }
+        number(db, &size) == 0
+    });
     assert_eq!((drain(db), spills(db)), (0, false));
     db.sql("insert into t values (2, 'back')");
     assert_eq!(number(db, &format!("select count(*) from only {CHANGES}")), 1);
@@ -136,12 +135,8 @@ fn a_view_from_before_a_rewrite_is_not_trusted(db: &mut Database) {
         "create temp table kept as table {CHANGES}; truncate {CHANGES}; insert into {CHANGES} table kept"
     ));
     let drain = db.command("drain --to -").stdout(Stdio::piped()).spawn().unwrap();
-    while rewriter
-        .column(&format!("select 1 from pg_locks where relation = '{CHANGES}'::regclass and not granted"))
-        .is_empty()
-    {
-        std::thread::sleep(Duration::from_millis(10));
-    }
+    let waiters = format!("select 1 from pg_locks where relation = '{CHANGES}'::regclass and not granted");
+    until("the drain waits for the rewrite", || !rewriter.column(&waiters).is_empty());
     rewriter.sql("commit");
     Outcome::from(drain.wait_with_output().unwrap()).exits(75).says("rewritten");
     assert_eq!(db.drain(&mut replay).len(), 1);
@@ -154,9 +149,7 @@ fn a_drain_finds_rows_that_move_while_it_reads(db: &mut Database) {
     db.sql("insert into t select generate_series(1, 50000)");
     // The drain stops at the full pipe, with rows yet to read.
     let drain = db.command("drain --to - --batch-size 2000").stdout(Stdio::piped()).spawn().unwrap();
-    while db.rows("select 1 from rowtap.journal").is_empty() {
-        std::thread::sleep(Duration::from_millis(10));
-    }
+    until("the drain has journalled a batch", || !db.rows("select 1 from rowtap.journal").is_empty());
     db.sql(&format!("create index backwards on {CHANGES} (pos desc); cluster {CHANGES} using backwards"));
     replay.apply_all(&Outcome::from(drain.wait_with_output().unwrap()).exits(0).events());
     replay.compare_all(db, &[]);

@@ -23,7 +23,7 @@ const ACCOUNTS: u32 = 200;
 fn write(mut session: Session, engine: Engine, writer: u32, stop: &AtomicBool) -> Vec<u32> {
     let mut rng = fastrand::Rng::with_seed(writer.into());
     let mut notes = Vec::new();
-    for note in (writer * 1_000_000..).take_while(|_| !stop.load(Ordering::Relaxed)) {
+    for note in crate::rowtap::rounds(writer * 1_000_000).take_while(|_| !stop.load(Ordering::Relaxed)) {
         let (low, amount) = (rng.u32(..ACCOUNTS - 1), rng.i32(-9..9));
         session.sql(if engine == Engine::Sqlite { "begin immediate" } else { "begin" });
         for (id, amount) in [(low, amount), (rng.u32(low + 1..ACCOUNTS), -amount)] {

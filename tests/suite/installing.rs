@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::crash::StopOnDrop;
 use crate::database::Database;
 use crate::replay::Replay;
-use crate::rowtap::Outcome;
+use crate::rowtap::{Outcome, rounds};
 use crate::server::{ALL, Engine, MYSQL, POSTGRES, SQLITE};
 
 crate::tests! {
@@ -87,7 +87,7 @@ fn a_killed_install_or_uninstall_leaves_tables_writable(db: &mut Database) {
         db.sql(&format!("delete from customers where id = {id} - 1"));
     };
     for command in ["install --all", "install --exclude-column orders.note", "uninstall --all --force"] {
-        for times in 1.. {
+        for times in rounds(1) {
             let mut replay = if command == "install --all" { Replay::default() } else { db.install("--all") };
             write(db);
             let outcome = Outcome::of(db.command(command).env("ROWTAP_CRASH_AT", format!("{step}:{times}")));
@@ -116,7 +116,7 @@ fn no_write_falls_between_old_and_new_triggers(db: &mut Database) {
                 session.sql("update t set v = v + 1");
                 std::thread::sleep(std::time::Duration::from_millis(1));
             };
-            (0..).take_while(|_| !stop.load(Ordering::Relaxed)).map(write).count()
+            rounds(0).take_while(|_| !stop.load(Ordering::Relaxed)).map(write).count()
         });
         let stopper = StopOnDrop(stop);
         for column in 0..5 {

@@ -98,6 +98,12 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Counts from `first` for a loop that is left in another way, and fails the test if that takes five minutes.
+pub fn rounds(first: u32) -> impl Iterator<Item = u32> {
+    let deadline = Instant::now() + Duration::from_secs(300);
+    (first..).inspect(move |round| assert!(Instant::now() < deadline, "a loop was still running in round {round}"))
+}
+
 fn parse(lines: &str) -> Vec<Event> {
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::crash::StopOnDrop;
 use crate::database::Database;
 use crate::replay::{Event, Replay};
-use crate::rowtap::{Outcome, load, until};
+use crate::rowtap::{Outcome, load, rounds, until};
 use crate::server::{ALL, Engine, MYSQL, SQLITE};
 use crate::session::Session;
 
@@ -243,7 +243,7 @@ fn install_upgrades_under_a_backlog_and_a_writer(db: &mut Database) {
     std::thread::scope(|scope| {
         let _stopper = StopOnDrop(stop);
         let writer = scope.spawn(move || {
-            while !stop.load(Ordering::Relaxed) {
+            for _ in rounds(0).take_while(|_| !stop.load(Ordering::Relaxed)) {
                 trade(&mut session, trades.fetch_add(1, Ordering::Relaxed) + 1);
                 std::thread::sleep(Duration::from_millis(5));
             }
