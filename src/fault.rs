@@ -57,6 +57,23 @@ impl fmt::Display for Rejected {
 
 impl std::error::Error for Rejected {}
 
+/// An argument or a setting is missing, mistyped, or does not go with the others.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// Turns any error into one of [`Usage`], with the same message.
+pub fn usage(error: impl fmt::Display) -> anyhow::Error {
+    Usage(format!("{error:#}")).into()
+}
+
 /// Masks anything in a message that looks like a password.
 pub fn masked(text: &str) -> String {
     static PASSWORD: LazyLock<Regex> = LazyLock::new(|| {

@@ -1,5 +1,6 @@
 use anyhow::Result;
 use clap::Args;
+use rowtap::destination::Differences;
 use rowtap::drain::{VerifyRequest, verify};
 use rowtap::fault::Passing;
 
@@ -46,7 +47,9 @@ impl Verify {
         let (mut watcher, mut exits, mut printed) = (Watcher::default(), Vec::new(), Ok(()));
         verify(&address, &mut copy, &request, &mut |progress| watcher.show(progress, |_| {}), &mut |table, result| {
             match result {
-                Ok(found) if found.total() == 0 => say(format!("{table}: {} alike", count(found.rows, "row"))),
+                Ok(found) if found.total() == 0 => {
+                    say(format!("{table}: {} alike{}", count(found.rows, "row"), left_out(&found)))
+                }
                 Ok(found) => {
                     let keys = found.keys.iter().map(|(key, how)| plain(&format!("{table}: {how}: {key}")) + "\n");
                     printed = std::mem::replace(&mut printed, Ok(())).and(print(&keys.collect::<String>()));
@@ -55,7 +58,8 @@ impl Verify {
                     let (label, remedy) =
                         if self.repair { ("repaired", "") } else { ("attention", "; --repair mends the copy") };
                     say(format!(
-                        "{label}: {table}: of {rows}, {missing} missing and {different} different; {extra} extra{remedy}"
+                        "{label}: {table}: of {rows}, {missing} missing and {different} different; {extra} extra{}{remedy}",
+                        left_out(&found)
                     ));
                     exits.extend((!self.repair).then_some(Exit::Attention));
                 }
@@ -73,5 +77,12 @@ impl Verify {
         printed.map(|()| {
             [Exit::Attention, Exit::TryAgain].into_iter().find(|exit| exits.contains(exit)).unwrap_or(Exit::Done)
         })
+    }
+}
+
+fn left_out(found: &Differences) -> String {
+    match found.pending {
+        0 => String::new(),
+        rows => format!("; {} left out as pending", count(rows, "row")),
     }
 }

@@ -15,7 +15,7 @@ use crate::capture::{self, Declared, Restrictions, Survey};
 use crate::destination::database::{Check, Differences};
 use crate::destination::{Database, Origin};
 use crate::dialect::{Address, Source};
-use crate::fault::Passing;
+use crate::fault::{Passing, usage};
 use crate::model::{Batch, TableName};
 
 pub struct VerifyRequest {
@@ -55,7 +55,10 @@ pub fn verify(
         let present: HashSet<_> = capture::named(source, &["*".into()])?.into_iter().collect();
         names =
             captured.chain(copy.sources().into_iter().filter(|name| present.contains(name))).sorted().dedup().collect();
-        ensure!(!names.is_empty(), "no table is captured or copied yet; name the tables to verify, or '*' for all");
+        ensure!(
+            !names.is_empty(),
+            usage("no table is captured or copied yet; name the tables to verify, or '*' for all")
+        );
     }
     let surveys = Survey::take(source, captures)?.into_iter();
     let found: HashMap<_, _> =
@@ -66,11 +69,13 @@ pub fn verify(
             found => Verifier { source, name, capture: found.map(|(id, _)| *id), consumer, restrictions, progress }
                 .verify(copy, request.repair),
         };
-        source.close_view()?;
+        // If both fail, the comparison's error is the cause.
+        let closed = source.close_view();
         match result {
             Err(error) if Passing::is_unreachable(&error) => return Err(error),
             result => report(name, result),
         }
+        closed?;
     }
     Ok(())
 }

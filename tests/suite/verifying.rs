@@ -25,11 +25,15 @@ fn differences_are_listed_and_repaired_but_not_pending_changes(copy: &mut Databa
     db.rowtap("install").exits(0);
     db.copy_to(copy, "").exits(0);
     db.sql("update t set v = 'd' where id < 2; delete from t where id = 6; insert into t values (-2, 'e', 1); insert into u values (3)");
-    verify(&db, copy, "").exits(0).says("t: 1,500 rows alike");
+    verify(&db, copy, "")
+        .exits(0)
+        .says("t: 1,496 rows alike; 5 rows left out as pending")
+        .says("u: 2 rows alike; 1 row left out as pending");
 
     copy.sql("update t set v = 'A' where id = 1200; update t set v = 'a ' where id = 9; delete from t where id = 7");
     copy.sql("insert into t(id) values (5000); delete from u where _copy = 2");
-    let outcome = verify(&db, copy, "t").exits(3).says("1 missing and 2 different; 1 extra");
+    let outcome =
+        verify(&db, copy, "t").exits(3).says("1 missing and 2 different; 1 extra; 5 rows left out as pending");
     assert_eq!(outcome.stdout, "t: missing: id=7\nt: different: id=9\nt: different: id=1200\nt: extra: id=5000\n");
     verify(&db, copy, "--repair").exits(0).says("repaired: u");
     verify(&db, copy, "").exits(0);
@@ -43,7 +47,7 @@ fn differences_are_listed_and_repaired_but_not_pending_changes(copy: &mut Databa
 fn a_table_with_no_triggers_is_loaded_and_merged(copy: &mut Database) {
     let mut db = Database::sqlite();
     db.sql("create table t(k text primary key, v int); insert into t values ('a', 1), ('B', 2)");
-    verify(&db, copy, "").exits(1).says("name the tables");
+    verify(&db, copy, "").exits(2).says("name the tables");
     verify(&db, copy, "t").exits(3).says("--repair loads it");
     verify(&db, copy, "t --repair --mode history").exits(0);
     db.sql("update t set v = 3 where k = 'a'; delete from t where k = 'B'");

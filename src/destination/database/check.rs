@@ -24,6 +24,8 @@ const LISTED: usize = 20;
 pub struct Differences {
     /// The source's rows that were compared.
     pub rows: u64,
+    /// The rows that were left out, because a change to them has yet to be delivered.
+    pub pending: u64,
     pub missing: u64,
     pub extra: u64,
     pub different: u64,
@@ -44,6 +46,7 @@ pub(crate) struct Check<'a> {
     copy: Copy,
     table: TableName,
     rows: u64,
+    has_pending: bool,
 }
 
 impl Check<'_> {
@@ -59,6 +62,7 @@ impl Check<'_> {
     }
 
     pub fn pending(&mut self, batch: &Batch) -> Result<()> {
+        self.has_pending |= batch.events() > 0;
         for part in &batch.parts {
             let truncates = part.events.iter().any(|event| event.op == Op::Truncate);
             ensure!(!truncates, Passing::Busy("a truncate is pending; drain, and verify again".into()));
@@ -110,9 +114,17 @@ impl Database {
         let mut compare = |link: &mut Link| {
             link.db.begin()?;
             link.registry.hold(&mut *link.db)?;
-            let mut check = Check { options: &self.options, link, copy: copy.clone(), table: table.clone(), rows: 0 };
+            let mut check = Check {
+                options: &self.options,
+                link,
+                copy: copy.clone(),
+                table: table.clone(),
+                rows: 0,
+                has_pending: false,
+            };
             fill(&mut check)?;
-            let (rows, layout) = (check.rows, &Layout::new(&*link.db, &copy, stream));
+            let Check { rows, has_pending, .. } = check;
+            let layout = &Layout::new(&*link.db, &copy, stream);
             let lacks = |slot: &&Slot| {
                 !described.columns.iter().any(|column| layout::is_named(&*link.db, &column.name, &slot.name))
             };
@@ -120,7 +132,8 @@ impl Database {
             let mut merge = Merge::new(&mut *link.db, layout, &copy, false);
             merge.absent = absent;
             merge.stage_differences(Some(&table), now, true)?;
-            let found = Differences { rows, ..differences(&mut merge)? };
+            let (rows, pending) = if has_pending { compared_and_pending(&mut merge, &table)? } else { (rows, 0) };
+            let found = Differences { rows, pending, ..differences(&mut merge)? };
             if repair && found.total() > 0 {
                 merge.apply_stage(None)?;
             }
@@ -129,8 +142,26 @@ impl Database {
             link.db.end(true).map(|()| found)
         };
         let found = compare(link);
-        link.db.end(false).and_then(|()| link.db.execute(&drop_table)).and(found)
+        let cleared = link.db.end(false).and_then(|()| link.db.execute(&drop_table));
+        found.and_then(|found| cleared.map(|_| found))
     }
+}
+
+/// Counts the rows of the scratch `table` that were compared, and those that pending changes touch.
+pub(super) fn compared_and_pending(merge: &mut Merge<'_>, table: &TableName) -> Result<(u64, u64)> {
+    let identity = Sql::list(merge.layout.identity().map(|slot| merge.of("s", slot)));
+    // Without a key, equal rows form one group, and one pending change leaves all of them out.
+    let groups = sql!(
+        "SELECT COUNT({GONE}) AS marks, COUNT(*) - COUNT({GONE}) AS others FROM {} AS s GROUP BY {identity}",
+        merge.db.qualified(table)
+    );
+    let sums = format!(
+        "SELECT SUM(CASE WHEN marks = 0 THEN others ELSE 0 END), \
+         SUM(CASE WHEN marks = 0 THEN 0 WHEN others = 0 THEN 1 ELSE others END) FROM ({groups}) AS g"
+    );
+    let sums = merge.db.query(&sums)?.concat();
+    let number = |index: usize| sums.get(index).and_then(Option::as_deref).unwrap_or("0").parse();
+    Ok((number(0)?, number(1)?))
 }
 
 pub(super) fn differences(merge: &mut Merge<'_>) -> Result<Differences> {

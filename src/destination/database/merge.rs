@@ -368,5 +368,6 @@ pub(crate) fn exercise(db: &mut dyn Source, table: &crate::model::Table) {
             .and(merge.apply_stage(None))
             .unwrap();
         super::check::differences(&mut merge).unwrap();
+        super::check::compared_and_pending(&mut merge, name).unwrap();
     }
 }

@@ -132,8 +132,11 @@ impl Reader for SqlServer {
         if self.isolation != Isolation::Snapshot {
             return Ok(());
         }
-        self.db
-            .execute("SET TRANSACTION ISOLATION LEVEL SNAPSHOT; BEGIN TRANSACTION; SELECT version FROM rowtap.format")
+        // A snapshot is taken at the first read of a table. With nothing installed, that can be the caller's own.
+        self.db.execute(
+            "SET TRANSACTION ISOLATION LEVEL SNAPSHOT; BEGIN TRANSACTION; \
+             IF OBJECT_ID(N'rowtap.format') IS NOT NULL SELECT version FROM rowtap.format",
+        )
     }
 
     fn close_view(&mut self) -> Result<()> {
