@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Book, Field, Position, Write, from_json, read, to_json};
 use crate::destination::Receipt;
 use crate::dialect::Source;
-use crate::fault::Passing;
+use crate::fault::{Passing, usage};
 use crate::model::Extent;
 
 /// A reader of the changes, with a position of its own in each table.
@@ -47,7 +47,10 @@ impl Consumer {
     pub fn parse_name(text: &str) -> Result<String> {
         let name = text.trim().to_ascii_lowercase();
         let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.'));
-        ensure!(plain && (1..=60).contains(&name.len()), "a consumer's name is 1 to 60 letters, digits, dots, - or _");
+        ensure!(
+            plain && (1..=60).contains(&name.len()),
+            usage("a consumer's name is 1 to 60 letters, digits, dots, - or _")
+        );
         Ok(name)
     }
 

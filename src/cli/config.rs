@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use rowtap::bookkeeping::Consumer;
 use rowtap::capture::Declared;
 use rowtap::destination::Mode;
+use rowtap::fault::usage;
 use rowtap::format::{Compression, Format};
 use serde::Deserialize;
 
@@ -63,7 +64,7 @@ impl Config {
         let config: Self = toml::from_str(&text).map_err(|error| {
             let line =
                 text.as_bytes()[..error.span().map_or(0, |span| span.start)].split(|byte| *byte == b'\n').count();
-            anyhow!("{shown}, line {line}: {}", error.message().trim().replace('\n', "; "))
+            usage(format!("{shown}, line {line}: {}", error.message().trim().replace('\n', "; ")))
         })?;
         Ok(Self { folder: path.parent().map(Into::into).unwrap_or_default(), ..config })
     }

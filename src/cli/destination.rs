@@ -9,12 +9,12 @@ use clap::Args;
 use regex_lite::Regex;
 use rowtap::Address;
 use rowtap::destination::{Bucket, CopyOptions, Database, Destination, Directory, Exec, Mode, Stdout};
+use rowtap::fault::{Usage, usage};
 use rowtap::format::{Compression, Encoding, Format};
 use rowtap::path::{read_text, within};
 
-use super::Usage;
 use super::config::ConsumerConfig;
-use super::source::{log_in, password};
+use super::source::{log_in, parse_address, password};
 
 #[derive(Args)]
 #[command(next_help_heading = "Database destination")]
@@ -79,7 +79,7 @@ impl Chosen<'_> {
             Address::is_meant(to),
             Usage("the destination must be a database; for a SQLite file, write sqlite:PATH".into())
         );
-        let address = Address::parse(to).map_err(|error| Usage(format!("the destination: {error}")))?.within(folder);
+        let address = parse_address(to, folder, "the destination")?;
         let flags = password(Path::new(""), &args.to_password_file, &args.to_password_command);
         let address = log_in(
             address,
@@ -95,7 +95,17 @@ impl Chosen<'_> {
             store: [file.store.clone(), args.store].concat(),
             timeout,
         };
-        Database::new(address, options)
+        ensure!(
+            options.schema.is_none() || address.has_schemas(),
+            usage(
+                "this engine has no schemas, so leave --schema out; name another database in the URL, or use --prefix"
+            )
+        );
+        ensure!(
+            options.schema.as_deref() != Some(""),
+            usage("--schema is empty; name a schema, or leave the flag out")
+        );
+        Database::new(address, options).map_err(usage)
     }
 
     pub fn destination(
@@ -105,8 +115,7 @@ impl Chosen<'_> {
         timeout: Option<Duration>,
     ) -> Result<Box<dyn Destination>> {
         let (format, compression) = (stream.format.or(self.file.format), stream.compression.or(self.file.compression));
-        let encoding = Encoding::new(format.unwrap_or_default(), compression.unwrap_or_default())
-            .map_err(|error| Usage(error.to_string()))?;
+        let encoding = Encoding::new(format.unwrap_or_default(), compression.unwrap_or_default()).map_err(usage)?;
         ensure!(
             self.file.to.is_none() || self.file.exec.is_none(),
             Usage("the consumer has both `to` and `exec`; keep one".into())
@@ -116,20 +125,27 @@ impl Chosen<'_> {
             || copy.schema.is_some()
             || copy.prefix.is_some()
             || copy.adopt
-            || !copy.store.is_empty();
+            || !copy.store.is_empty()
+            || copy.to_password_file.is_some()
+            || copy.to_password_command.is_some();
+        let to_kafka = exec.is_none() && has_scheme(self.to()?.0, &["kafka"]);
+        ensure!(
+            to_kafka || stream.kafka_config.is_none(),
+            usage("--kafka-config is for a kafka:// destination; leave it out")
+        );
         let destination: Box<dyn Destination> = match exec {
-            Some(command) => Box::new(Exec::new(command, encoding)?),
+            Some(command) => Box::new(Exec::new(command, encoding).map_err(usage)?),
             None => match self.to()? {
-                ("-", _) => Box::new(Stdout::new(encoding)?),
+                ("-", _) => Box::new(Stdout::new(encoding).map_err(usage)?),
                 ("", _) => {
                     bail!(Usage("the destination is empty; give a directory, a URL, or - for standard output".into()))
                 }
-                (url, _) if has_scheme(url, &["s3", "s3a"]) => Box::new(Bucket::new(url, encoding)?),
-                (url, _) if has_scheme(url, &["kafka"]) => {
+                (url, _) if has_scheme(url, &["s3", "s3a"]) => Box::new(Bucket::new(url, encoding).map_err(usage)?),
+                (url, _) if to_kafka => {
                     let path =
                         stream.kafka_config.or(self.file.kafka_config.as_ref().map(|path| within(self.folder, path)));
                     let read = |path: PathBuf| read_text(&path).with_context(|| format!("cannot read {path:?}"));
-                    kafka(url, &path.map(read).transpose()?.unwrap_or_default(), encoding)?
+                    kafka(url, &path.map(read).transpose()?.unwrap_or_default(), encoding).map_err(usage)?
                 }
                 (url, _) if Address::is_meant(url) => {
                     ensure!(
@@ -149,7 +165,10 @@ impl Chosen<'_> {
         };
         ensure!(
             !for_a_copy,
-            Usage("--mode, --schema, --prefix, --adopt and --store are for a database; leave them out".into())
+            Usage(
+                "--mode, --schema, --prefix, --adopt, --store and --to-password-… are for a database; leave them out"
+                    .into()
+            )
         );
         Ok(destination)
     }

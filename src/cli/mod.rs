@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use rowtap::fault::Passing;
+use rowtap::fault::{Passing, Usage};
 
 use self::config::Config;
 use self::source::SourceArgs;
@@ -87,18 +87,6 @@ enum Exit {
     Attention = 3,
     TryAgain = 75,
 }
-
-/// An argument is missing, mistyped, or does not go with the others.
-#[derive(Debug)]
-struct Usage(String);
-
-impl std::fmt::Display for Usage {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
 
 impl Command {
     fn run(self, config: impl FnOnce() -> Result<Config>) -> Result<Exit> {

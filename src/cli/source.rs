@@ -1,11 +1,12 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use clap::Args;
 use rowtap::dialect::Source;
+use rowtap::fault::usage;
 use rowtap::{Address, Password};
 
-use super::{Config, Usage};
+use super::Config;
 
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
@@ -24,22 +25,25 @@ pub struct SourceArgs {
 impl SourceArgs {
     pub fn address(&self, config: &Config) -> Result<Address> {
         let address = match (&self.source, &config.source) {
-            (Some(source), _) => Address::parse(source).map(|address| address.within(Path::new(""))),
-            (None, Some(source)) => Address::parse(source).map(|address| address.within(&config.folder)),
-            (None, None) => {
-                return Err(
-                    Usage("no source; give --source, set ROWTAP_SOURCE, or put it in rowtap.toml".into()).into()
-                );
-            }
+            (Some(source), _) => parse_address(source, Path::new(""), "the source")?,
+            (None, Some(source)) => parse_address(source, &config.folder, "the source")?,
+            (None, None) => bail!(usage("no source; give --source, set ROWTAP_SOURCE, or put it in rowtap.toml")),
         };
         let flags = password(Path::new(""), &self.password_file, &self.password_command);
         let file = password(&config.folder, &config.password_file, &config.password_command);
-        Ok(log_in(address.context("the source")?, flags, "ROWTAP_PASSWORD", file))
+        Ok(log_in(address, flags, "ROWTAP_PASSWORD", file))
     }
 
     pub fn connect(&self, config: &Config) -> Result<Box<dyn Source>> {
         self.address(config)?.connect()
     }
+}
+
+/// A SQLite file's path is relative to `folder`. `role` says in a message whose address is wrong.
+pub fn parse_address(text: &str, folder: &Path, role: &str) -> Result<Address> {
+    // Naming the place reads the URL's parameters too.
+    let address = Address::parse(text).and_then(|address| address.place().map(|_| address.within(folder)));
+    address.map_err(|error| usage(format!("{role}: {error:#}")))
 }
 
 pub fn password(folder: &Path, file: &Option<PathBuf>, command: &Option<String>) -> Option<Password> {

@@ -36,8 +36,10 @@ impl Bucket {
     pub fn new(url: &str, encoding: Encoding) -> Result<Self> {
         let rest = url.split_once("://").map_or("", |(_, rest)| rest).trim_end_matches('/');
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-        let named = !bucket.is_empty() && !bucket.contains(['@', ':']);
+        let named =
+            !bucket.is_empty() && bucket.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'));
         ensure!(named, "give s3://BUCKET/PREFIX, with the keys and any endpoint in the AWS_ variables");
+        object_store::path::Path::parse(prefix).context("the prefix after s3://BUCKET/ is not valid")?;
         let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
         let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];

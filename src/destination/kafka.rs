@@ -11,7 +11,7 @@ use rdkafka::{ClientConfig, ClientContext, Message};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Destination, Origin, Receipt};
-use crate::fault::{Passing, crash_point};
+use crate::fault::{Passing, crash_point, usage};
 use crate::format::{Compression, Encoding, Format, jsonl};
 use crate::model::{Batch, Op, Part, TableName};
 
@@ -212,7 +212,7 @@ impl Destination for Kafka {
         // The error would repeat the value, which may be a password.
         let producer = self.config.create_with_context(Reports::default()).map_err(|error| match error {
             KafkaError::ClientConfig(_, _, name, _) => {
-                anyhow!("the Kafka setting {name} is unknown, or its value is not valid")
+                usage(format!("the Kafka setting {name} is unknown, or its value is not valid"))
             }
             other => other.into(),
         });

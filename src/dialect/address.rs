@@ -76,6 +76,12 @@ impl Address {
         }
     }
 
+    /// Its tables are grouped in schemas within one database.
+    #[doc(hidden)]
+    pub fn has_schemas(&self) -> bool {
+        matches!(self.engine, Engine::Postgres(_) | Engine::SqlServer(_))
+    }
+
     /// It cannot have two transactions open that write.
     pub(crate) fn has_one_writer(&self) -> bool {
         matches!(self.engine, Engine::Sqlite(_))

@@ -150,7 +150,7 @@ fn a_wrong_file_names_its_line(db: &mut Database) {
         ("password = 'test-password'", "line 1: unknown field `password`"),
         ("grant = 'postgres://app:test-password@127.0.0.1/shop'", "line 1"),
     ] {
-        with_file(db, text, "status").exits(1).says(cause);
+        with_file(db, text, "status").exits(2).says(cause);
     }
     db.rowtap("status --config absent.toml").exits(1).says("absent.toml");
 }

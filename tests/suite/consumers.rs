@@ -137,7 +137,7 @@ fn a_stray_drain_takes_nothing(db: &mut Database) {
         db.rowtap(&format!("drain {stray}")).exits(1).says("copy.db, so nothing was taken");
     }
     assert!(stored(db) == 1 && !db.path("other.db").exists() && !db.path("out").exists());
-    db.rowtap("drain --to - --consumer ../x").exits(1).says("letters, digits");
+    db.rowtap("drain --to - --consumer ../x").exits(2).says("letters, digits");
     std::fs::rename(db.path("copy.db"), db.path("moved.db")).unwrap();
     db.rowtap("drain --to sqlite:moved.db").exits(0).says("delivered 1 event");
 }

@@ -21,7 +21,7 @@ crate::tests! {
         commands_before_install_say_what_to_run,
     ],
     SERVERS => [a_wrong_login_is_refused_without_showing_it, a_server_that_goes_away_loses_nothing],
-    SQLITE => [a_wrong_source_is_explained, a_value_past_the_limit_stops_its_table_alone, a_newer_format_is_refused],
+    SQLITE => [a_wrong_source_is_explained, wrong_usage_exits_2_and_leaves_no_trace, a_value_past_the_limit_stops_its_table_alone, a_newer_format_is_refused],
 }
 
 /// A backlog that no pipe can hold.
@@ -129,15 +129,49 @@ fn a_wrong_source_is_explained(db: &mut Database) {
         ("sqlite:typo.db", "check the path"),
         ("notes.txt", "as a SQLite database"),
         (".", "not a file"),
+    ] {
+        Outcome::of(&mut db.command_as(source, "install --all")).exits(1).says(remedy);
+    }
+    assert!(!db.path("typo.db").exists());
+}
+
+fn wrong_usage_exits_2_and_leaves_no_trace(db: &mut Database) {
+    db.sql("create table t(id int primary key, v int)");
+    db.rowtap("install t").exits(0);
+    for (source, remedy) in [
         ("oracle://app:test-password@127.0.0.1/shop", "postgres://"),
         ("postgres://app:test-password/x@127.0.0.1/shop", "%2F"),
         ("postgres://app:test-password@127.0.0.1:port/shop", "not valid"),
         ("app:test-password@127.0.0.1/shop", "neither a URL nor a file"),
         ("mysql://app:test-password@127.0.0.1:1", "names no database"),
+        ("postgres://app@127.0.0.1:1/shop?sslmode=sometimes", "sometimes"),
     ] {
-        Outcome::of(&mut db.command_as(source, "install --all")).exits(1).says(remedy);
+        Outcome::of(&mut db.command_as(source, "install --all")).exits(2).says(remedy);
     }
-    assert!(!db.path("typo.db").exists());
+    for (command, remedy) in [
+        ("drain --to - --format parquet", "Parquet needs files"),
+        ("drain --to out --format parquet --compression gzip", "leave --compression out"),
+        ("drain --exec ' '", "the command is empty"),
+        ("drain --to s3://", "s3://BUCKET/PREFIX"),
+        ("drain --to s3://key:test-password@lake/shop", "s3://BUCKET/PREFIX"),
+        ("drain --to s3://lake/a/../b", "prefix"),
+        ("drain --to kafka:// --format csv", "Kafka"),
+        ("drain --to out --kafka-config kafka.properties", "kafka://"),
+        ("drain --to out --to-password-file secret", "for a database"),
+        ("drain --to sqlite:copy.db --store t.v=date", "--store takes"),
+        ("drain --to sqlite:copy.db --schema raw", "no schemas"),
+        ("drain --to postgres://etl@127.0.0.1:1/dwh --schema ''", "--schema is empty"),
+        ("drain --to mysql://etl@127.0.0.1:1", "names no database"),
+        ("verify --to mysql://etl@127.0.0.1:1/dwh --schema raw", "no schemas"),
+        ("verify --to sqlite:copy.db --repair --store v", "--store takes"),
+        ("verify --to out", "must be a database"),
+        ("resend t --consumer 'a b'", "letters, digits"),
+        ("drop-consumer 'a b'", "letters, digits"),
+    ] {
+        db.rowtap(command).exits(2).says(remedy);
+    }
+    assert_eq!(db.path("").read_dir().unwrap().count(), 1);
+    assert_eq!(db.status()["consumers"], serde_json::json!([]));
 }
 
 fn a_value_past_the_limit_stops_its_table_alone(db: &mut Database) {

@@ -203,14 +203,14 @@ fn flags_that_do_not_go_together_are_refused(db: &mut Database) {
     db.sql("create table t(id int)");
     db.rowtap("install t").exits(0);
     for (arguments, exit, remedy) in [
-        ("--to - --format parquet", 1, "drain to a directory"),
+        ("--to - --format parquet", 2, "drain to a directory"),
         ("--to out --mode history", 2, "are for a database"),
         ("--to sqlite:copy.db --format csv", 2, "not for a database"),
-        ("--to sqlite:copy.db --store t=text", 1, "TABLE.COLUMN=text"),
-        ("--to sqlite:copy.db --schema raw", 1, "has no schemas"),
+        ("--to sqlite:copy.db --store t=text", 2, "TABLE.COLUMN=text"),
+        ("--to sqlite:copy.db --schema raw", 2, "has no schemas"),
         ("--to copy.db", 2, "write sqlite:PATH"),
         ("--to ftp://127.0.0.1/x", 2, "not of an engine"),
-        ("--to s3://key:test-password@bucket", 1, "s3://BUCKET/PREFIX"),
+        ("--to s3://key:test-password@bucket", 2, "s3://BUCKET/PREFIX"),
     ] {
         db.rowtap(&format!("drain {arguments}")).exits(exit).says(remedy);
     }

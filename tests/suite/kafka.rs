@@ -90,7 +90,7 @@ fn nothing_is_purged_until_every_message_is_acknowledged(db: &mut Database) {
     );
     db.sql("create table t(id integer primary key, v blob)");
     db.rowtap("install t").exits(0);
-    db.rowtap(&format!("{drain}&sasl.pasword=test-password'")).exits(1).says("sasl.pasword is unknown");
+    db.rowtap(&format!("{drain}&sasl.pasword=test-password'")).exits(2).says("sasl.pasword is unknown");
     db.rowtap(&format!("{drain}'")).exits(0);
     let pending = |db: &Database| db.status()["tables"][0]["pending"].as_u64().unwrap();
 

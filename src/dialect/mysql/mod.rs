@@ -19,7 +19,7 @@ mod types;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use roaring::RoaringTreemap;
 use sea_query::{IntoTableRef, MysqlQueryBuilder, TableRef};
 use sqlx::ConnectOptions;
@@ -32,7 +32,7 @@ use super::driver::{Driver, Server};
 use super::sql::{Sql, sql};
 use super::{Session, TextRows};
 use crate::bookkeeping::{Book, Field, Write};
-use crate::fault::Passing;
+use crate::fault::{Passing, usage};
 use crate::model::{ChangeTable, Column, Extent};
 
 const PREFIX: &str = "_rowtap_";
@@ -156,7 +156,8 @@ pub(super) fn place(options: &MySqlConnectOptions) -> String {
 
 impl MySql {
     pub fn connect(options: MySqlConnectOptions) -> Result<Self> {
-        let database = options.get_database().context("the URL names no database; end it with /DATABASE")?.to_owned();
+        let database =
+            options.get_database().ok_or_else(|| usage("the URL names no database; end it with /DATABASE"))?.to_owned();
         let place = place(&options);
         let mut db = Db::connect(options, &place)?;
         db.set(SESSION)?;
