@@ -46,7 +46,9 @@ WITH RECURSIVE wanted AS (
   SELECT u.root, json_object_agg(f.name, f.value) AS facts
   FROM user_types u JOIN pg_type t ON t.oid = u.oid,
   LATERAL (
-    SELECT 'label ' || oid, enumlabel::text FROM pg_enum WHERE enumtypid = t.oid
+    SELECT 'label ' || oid, CASE getdatabaseencoding()
+      WHEN 'SQL_ASCII' THEN encode(convert_to(enumlabel, 'SQL_ASCII'), 'escape') ELSE enumlabel::text END
+    FROM pg_enum WHERE enumtypid = t.oid
     UNION ALL
     SELECT 'type ' || t.oid, string_agg(attnum || ':' || atttypid, ' ' ORDER BY attnum)
     FROM pg_attribute WHERE attrelid = t.typrelid HAVING count(*) > 0

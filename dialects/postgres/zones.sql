@@ -9,7 +9,8 @@ FROM
 LATERAL (
   SELECT min(pos) - '0/0' AS lowest, max(pos) - '0/0' AS highest, count(*),
     to_json(array_agg(DISTINCT label) FILTER (WHERE label IS NOT NULL)),
-    to_json(array_agg(DISTINCT member::int8) FILTER (WHERE member IS NOT NULL)), bool_or(op = 'u')
+    to_json(array_agg(DISTINCT member::int8) FILTER (WHERE member IS NOT NULL)), bool_or(op = 'u'),
+    sum(({{ bytes }})::float8)::int8
   FROM ONLY {{ table }}
   WHERE ctid >= format('(%s,0)', page)::tid AND ctid < format('(%s,0)', page + {{ pages }})::tid AND NOT {{ had }}
   {%- if let Some(snapshot) = snapshot %} AND pg_visible_in_snapshot(tx, {{ snapshot }}){% endif %}

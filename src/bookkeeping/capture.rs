@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Book, Write, among, from_json, read, to_json};
 use crate::dialect::Source;
-use crate::model::{ChangeTable, TableName};
+use crate::model::{ChangeTable, Shape, TableName};
 
 /// What the DBA asked for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +66,9 @@ impl Capture {
         for [id, capture, shape] in read(source, Book::ChangeTables, ["id", "capture", "shape"], among("capture", ids))?
         {
             if let Some(capture) = captures.get_mut(&capture.parse()?) {
-                capture
-                    .change_tables
-                    .push(ChangeTable { id: id.parse()?, shape: from_json(Book::ChangeTables, &shape)? });
+                let mut shape: Shape = from_json(Book::ChangeTables, &shape)?;
+                shape.columns.iter_mut().for_each(|column| source.set_type(column));
+                capture.change_tables.push(ChangeTable { id: id.parse()?, shape });
                 capture.change_tables.sort_by_key(|change_table| change_table.id);
             }
         }

@@ -141,6 +141,7 @@ mod tests {
             array: false,
             partial: false,
             storage: Storage::default(),
+            ..Column::default()
         };
         names.split(' ').map(column).collect()
     }

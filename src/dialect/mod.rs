@@ -16,6 +16,7 @@ pub(crate) mod sql;
 mod sqlite;
 mod sqlserver;
 mod target;
+mod types;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -27,15 +28,16 @@ pub use reader::{Backlog, CHUNK_BYTES, Chunk, Measure, ReadRequest, Reader, SLAB
 pub use script::{Ddl, Step, Work};
 pub use sqlite::run_on_sqlite;
 pub use target::{Filled, Misfit, Slot, Target};
+pub use types::Types;
 
 use crate::bookkeeping::{Book, Field, Write};
 use crate::fault::Passing;
 use crate::model::{ChangeTable, Extent, Table, TableName, Taken};
 
 /// One connection to a database, whose changes are captured or which keeps a copy.
-pub trait Source: Session + Catalog + Ddl + Reader + Target + Send {}
+pub trait Source: Session + Catalog + Ddl + Reader + Target + Types + Send {}
 
-impl<T: Session + Catalog + Ddl + Reader + Target + Send> Source for T {}
+impl<T: Session + Catalog + Ddl + Reader + Target + Types + Send> Source for T {}
 
 /// How long a transaction is tried again while others hold its locks.
 const PERSISTENCE: Duration = Duration::from_secs(10);

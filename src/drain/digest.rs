@@ -45,7 +45,7 @@ fn header(stream: &Stream) -> String {
 
 /// The text that bookkeeping format 1 hashed.
 fn header_of_format_1(stream: &Stream) -> String {
-    let column = |Column { name, id, declared, kind, array, partial, storage }: &Column| {
+    let column = |Column { name, id, declared, kind, array, partial, storage, .. }: &Column| {
         format!(
             "Column {{ name: {name:?}, id: {id:?}, declared: {declared:?}, kind: {}, array: {array}, partial: {partial}, \
              storage: Storage {{ type_name: {:?}, conversion: {:?}, collation: {:?}, type_id: {:?} }} }}",
@@ -103,19 +103,14 @@ mod tests {
     use xxhash_rust::xxh3::xxh3_64;
 
     use super::*;
-    use crate::model::{Event, Storage, TableName, Value};
+    use crate::model::{Event, TableName, Value};
 
     #[test]
     fn the_hashed_bytes_are_pinned() {
-        let column = Column {
-            name: "né".into(),
-            id: Some(1),
-            declared: "int".into(),
-            kind: Kind::Integer,
-            array: false,
-            partial: false,
-            storage: Storage::default(),
-        };
+        let column =
+            Column {
+                name: "né".into(), id: Some(1), declared: "int".into(), kind: Kind::Integer, ..Column::default()
+            };
         let stream = Stream {
             capture: 7,
             database: Some("db".into()),

@@ -87,9 +87,9 @@ pub fn rows(batch: &Batch, part: &Part, first: u64) -> io::Result<RecordBatch> {
 }
 
 fn whole_column(column: &Column, values: &[Value<'_>]) -> (Field, ArrayRef) {
-    let of = Type::of(column);
-    let typed = if column.array { lists(of, column.kind, values) } else { scalars(of, column.kind, values) };
-    let array = typed.unwrap_or_else(|| texts(column.kind, values));
+    let typed = |of| if column.array { lists(of, column.kind, values) } else { scalars(of, column.kind, values) };
+    let widened = || typed(values.iter().copied().fold(Type::of(column), typed::holding));
+    let array = typed(Type::of(column)).or_else(widened).unwrap_or_else(|| texts(column.kind, values));
     (field(&column.name, &array), array)
 }
 

@@ -131,6 +131,16 @@ pub fn from_text(text: &str, to: Type) -> Option<Typed<'_>> {
     })
 }
 
+/// `of`, or a decimal with more digits if `value` needs them, as after a column was widened and narrowed again.
+#[inline]
+pub fn holding(of: Type, value: Value<'_>) -> Type {
+    let (Type::Decimal(Some(_)), Value::Text(text)) = (of, value) else { return of };
+    let Some(digits) = str::from_utf8(text).ok().and_then(Digits::parse) else { return of };
+    let scale = digits.fraction.trim_end_matches('0').len();
+    let size = u16::try_from(digits.whole.len() + scale).ok().filter(|precision| *precision <= 1000);
+    of.join(Type::Decimal(size.map(|precision| (precision, scale as u16))))
+}
+
 fn number(digits: &[u8]) -> Option<i64> {
     let add = |sum: i64, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'));
     digits.iter().try_fold(0, add).filter(|_| (1..=9).contains(&digits.len()))

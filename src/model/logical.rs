@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Kind};
+use super::Column;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Type {
     Boolean,
@@ -14,6 +14,7 @@ pub enum Type {
     Double,
     /// With its precision and scale, if it has them.
     Decimal(Option<(u16, u16)>),
+    #[default]
     Text,
     /// `true` if the source has normalised the document, as jsonb does.
     Json(bool),
@@ -31,39 +32,7 @@ pub enum Type {
 impl Type {
     /// Of the column's values, or of their elements if they are arrays.
     pub fn of(column: &Column) -> Self {
-        let declared = column.declared.to_ascii_lowercase();
-        let sizes = declared.split(['(', ')']).nth(1).into_iter().flat_map(|sizes| sizes.split(','));
-        let sizes: Option<Vec<i32>> = sizes.map(|size| size.trim().parse().ok()).collect();
-        let sizes = sizes.unwrap_or_default();
-        let digits =
-            || sizes.first().map_or(if declared.ends_with("datetime") { 3 } else { 6 }, |digits| *digits as u8);
-        let names = |words: &[&str]| words.iter().any(|word| declared.contains(word));
-        match column.kind {
-            Kind::Boolean => Self::Boolean,
-            Kind::Integer => Self::Integer,
-            Kind::Unsigned => Self::Unsigned,
-            Kind::Real => Self::Real,
-            Kind::Double => Self::Double,
-            // Postgres allows a scale that is negative, or above the precision.
-            Kind::Decimal => Self::Decimal(match sizes[..] {
-                [precision, scale] => Some(((precision - scale.min(0)).max(scale) as u16, scale.max(0) as u16)),
-                // The scale of Postgres's money is the locale's, and at most three.
-                _ => names(&["money"]).then_some((21, 4)),
-            }),
-            Kind::Text => Self::Text,
-            Kind::Json => Self::Json(names(&["jsonb"])),
-            Kind::Uuid => Self::Uuid,
-            Kind::Binary => Self::Binary,
-            Kind::Date => Self::Date,
-            Kind::Time => Self::Time(digits()),
-            Kind::Timestamp => Self::Timestamp(digits()),
-            Kind::Instant => Self::Instant(digits()),
-            // SQLite's own rules for a column's affinity.
-            Kind::Any if names(&["int"]) => Self::Integer,
-            Kind::Any if names(&["char", "clob", "text"]) => Self::Text,
-            Kind::Any if names(&["real", "floa", "doub"]) => Self::Double,
-            Kind::Any => Self::Any,
-        }
+        column.logical
     }
 
     /// The narrowest type that holds the values of both.
@@ -81,8 +50,10 @@ impl Type {
             (Self::Json(_), Self::Json(_)) => Self::Json(false),
             (Self::Time(a), Self::Time(b)) => Self::Time(a.max(b)),
             (Self::Timestamp(a), Self::Timestamp(b)) => Self::Timestamp(a.max(b)),
-            (Self::Instant(a), Self::Instant(b)) => Self::Instant(a.max(b)),
-            (Self::Date, wider @ Self::Timestamp(_)) | (wider @ Self::Timestamp(_), Self::Date) => wider,
+            // A time without a zone is taken to be in UTC.
+            (Self::Timestamp(a) | Self::Instant(a), Self::Timestamp(b) | Self::Instant(b)) => Self::Instant(a.max(b)),
+            (Self::Date, wider @ (Self::Timestamp(_) | Self::Instant(_)))
+            | (wider @ (Self::Timestamp(_) | Self::Instant(_)), Self::Date) => wider,
             _ => as_decimal(self).zip(as_decimal(other)).map_or(Self::Text, |(a, b)| {
                 Self::Decimal(a.zip(b).map(|(a, b)| ((a.0 - a.1).max(b.0 - b.1) + a.1.max(b.1), a.1.max(b.1))))
             }),

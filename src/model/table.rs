@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::TableName;
+use super::{TableName, Type};
 
-/// The logical type of a column, whatever the engine calls it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How a column's values are read and written out. Its [`Type`] adds precision and scale.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Boolean,
@@ -14,6 +14,7 @@ pub enum Kind {
     Real,
     Double,
     Decimal,
+    #[default]
     Text,
     Json,
     Uuid,
@@ -42,7 +43,7 @@ pub struct Storage {
     pub type_id: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     /// A number that survives a rename, on engines that have one.
@@ -51,6 +52,13 @@ pub struct Column {
     /// The type as the engine writes it.
     pub declared: String,
     pub kind: Kind,
+    /// The dialect sets this and `length` from the other fields. Neither is stored, so a shape of any release gets the
+    /// same types as a table that is described today.
+    #[serde(skip)]
+    pub logical: Type,
+    /// The declared limit on text in characters, or on binary values in bytes. SQLite does not enforce it.
+    #[serde(skip)]
+    pub length: Option<u32>,
     /// Values are arrays of `kind`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub array: bool,
@@ -64,6 +72,12 @@ impl Column {
     /// Its values need not be of its declared type, as in SQLite.
     pub fn is_loose(&self) -> bool {
         self.storage.type_name.is_empty()
+    }
+
+    /// Whether its type has room for every value of `other`'s.
+    pub(crate) fn holds(&self, other: &Column) -> bool {
+        let long_enough = self.length.is_none_or(|length| other.length.is_some_and(|needed| needed <= length));
+        self.logical.join(other.logical) == self.logical && long_enough
     }
 }
 

@@ -96,6 +96,7 @@ fn readers_never_see_a_resend_half_done(copy: &mut Database) {
     let (before, arguments) =
         (copy.rows("select * from t"), format!("drain --to {} --batch-size 8", copy.as_destination()));
     for step in 0.. {
+        assert!(step < 50, "the resend never ends");
         let outcome = Outcome::of(db.command(&arguments).env("ROWTAP_CRASH_AT", "published-file"));
         if outcome.exit.is_some() {
             assert!(step > 3 && outcome.exit == Some(0), "{outcome:?}");

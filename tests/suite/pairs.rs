@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::crash::torment;
 use crate::database::Database;
 use crate::replay::Image;
+use crate::rowtap::until;
 use crate::server::{Engine, Server};
 
 type Body = fn(&mut Database, &mut Database);
@@ -217,10 +218,11 @@ fn sysbench_verifies_clean(db: &mut Database, copy: &mut Database) {
     let mut running = sysbench("run");
     db.rowtap("install --all").exits(0);
     let verify = format!("verify --to {}", copy.as_destination());
-    while running.try_wait().unwrap().is_none() {
+    until("sysbench ends", || {
         db.copy_to(copy, "").exits(0);
         db.rowtap(&verify).exits(0);
-    }
+        running.try_wait().unwrap().is_some()
+    });
     assert!(running.wait().unwrap().success());
     db.copy_to(copy, "").exits(0);
     db.rowtap(&verify).exits(0).says("2,000 rows alike");

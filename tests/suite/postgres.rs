@@ -2,14 +2,21 @@
 
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use crate::database::Database;
+use crate::relay::Relay;
 use crate::replay::{Image, Replay};
+use crate::rowtap::{Outcome, until};
 use crate::server::POSTGRES;
 
 crate::tests! {
     POSTGRES => [
         every_other_built_in_type_arrives_in_its_text_form,
         numbers_keep_every_digit,
+        a_change_has_the_type_that_its_column_had,
+        text_in_a_database_without_an_encoding_arrives_as_bytes,
+        large_rows_after_small_ones_are_fetched_once,
         pgbench_replays_to_the_sources_rows,
         logical_replications_writes_are_captured,
     ],
@@ -124,12 +131,13 @@ fn pgbench_replays_to_the_sources_rows(db: &mut Database) {
     db.session().sql("alter table pgbench_history alter mtime type text");
     db.rowtap("install --all").exits(0);
     let mut replay = Replay::default();
-    while running.try_wait().unwrap().is_none() {
+    until("pgbench ends", || {
         db.drain(&mut replay);
         let sum = |table, column: &str| replay.rows(table).map(|row| row[column].as_i64().unwrap()).sum::<i64>();
         let others = [("pgbench_branches", "bbalance"), ("pgbench_tellers", "tbalance"), ("pgbench_history", "delta")];
         assert_eq!(others.map(|(table, column)| sum(table, column)), [sum("pgbench_accounts", "abalance"); 3]);
-    }
+        running.try_wait().unwrap().is_some()
+    });
     assert!(running.wait().unwrap().success());
     db.conclude(&mut replay);
     assert_eq!(replay.rows("pgbench_history").count(), 2100);
@@ -159,4 +167,73 @@ fn logical_replications_writes_are_captured(db: &mut Database) {
     assert_eq!(follow("truncate t; insert into t values (9, 0)", "9"), ["truncate", "insert"]);
     db.sql(&format!("drop subscription {name}"));
     db.conclude(&mut replay);
+}
+
+fn a_change_has_the_type_that_its_column_had(db: &mut Database) {
+    db.sql("create table t(id serial primary key, at timestamp(3), later int)");
+    db.install("t");
+    let insert = "insert into t(at) values ('1970-01-01 00:00:01.002003')";
+    let (millis, micros) = (1002, 1_002_003);
+    for (change, expected) in [
+        ("alter table t add note text", [millis, millis]),
+        ("alter table t drop later", [millis, millis]),
+        ("alter table t alter at type timestamp(6)", [millis * 1000, micros]),
+        ("install", [micros, micros]),
+        ("alter table t alter at type timestamp(3)", [micros, millis]),
+    ] {
+        db.sql(insert);
+        if change == "install" {
+            db.rowtap(change).exits(0);
+        } else {
+            db.sql(change);
+        }
+        db.sql(insert);
+        let lines = db.rowtap("drain --to - --format debezium").exits(0).stdout;
+        let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let times: Value =
+            events.filter(|event| event["op"] == "c").map(|event| event["after"]["at"].clone()).collect();
+        assert_eq!(times, json!(expected), "{change}");
+    }
+}
+
+fn text_in_a_database_without_an_encoding_arrives_as_bytes(db: &mut Database) {
+    let name = format!("{}_ascii", db.name);
+    db.sql(&format!("create database {name} encoding 'SQL_ASCII' locale 'C' template template0"));
+    db.clean_up.push(format!("drop database {name} with (force)"));
+    db.url = db.url.replace(&db.name, &name);
+    db.app = db.session();
+    db.sql(r"create type mood as enum (E'\351'); create table t(k text primary key, m mood, list text[], gone int)");
+    // More rows than the first chunk holds, so that a key is given back to the server.
+    db.sql(r"insert into t(k) select E'\351' || n from generate_series(1, 1100) n");
+    db.rowtap("install t").exits(0);
+    let rows = |db: &Database| -> Vec<Value> {
+        let lines = db.rowtap("drain --to -").exits(0).stdout;
+        lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["after"].take()).collect()
+    };
+    assert_eq!(rows(db).len(), 1100);
+    for (change, key) in [("select", "a"), ("alter table t drop gone", "é")] {
+        db.sql(&format!(r"{change}; insert into t values ('{key}', E'\351', array[E'caf\351'])"));
+        let row = &rows(db)[0];
+        assert_eq!(json!([row["k"], row["m"], row["list"]]), json!([key, {"bytes": "6Q=="}, [{"bytes": "Y2Fm6Q=="}]]));
+    }
+}
+
+fn large_rows_after_small_ones_are_fetched_once(db: &mut Database) {
+    const LARGE_BYTES: u64 = 48 << 20;
+    db.sql("create table t(id int primary key, v text, j jsonb)");
+    db.install("t");
+    db.sql("insert into t select n, 'x' from generate_series(1, 5000) n");
+    db.sql("insert into t select n, repeat('ab', 1 << 20) from generate_series(5001, 5012) n");
+    db.sql("insert into t(id, j) select n, to_jsonb(repeat('ab', 1 << 20)) from generate_series(5013, 5024) n");
+    let relay = Relay::new(&db.url, u64::MAX);
+    for consumer in ["default", "snapshot"] {
+        let drain = format!("drain --to - --consumer {consumer}");
+        let events = Outcome::of(&mut db.command_as(&relay.url, &drain)).exits(0).stdout.lines().count();
+        // The end of each read of changes is read again with the next, to put nested writes in order.
+        let fetched = relay.take_count();
+        assert!(
+            events == 5024 && (LARGE_BYTES..LARGE_BYTES * 3 / 2).contains(&fetched),
+            "{consumer}: {events} {fetched}"
+        );
+    }
 }

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::literal;
+use super::{MySql, literal};
 use crate::dialect::sql::{Sql, hex, sql};
+use crate::dialect::types::{self, Types};
 use crate::format::typed::{self, Typed};
 use crate::model::{Column, Images, Kind, Scalar, Storage, Type, Value};
 
@@ -53,7 +54,21 @@ pub(super) fn column(name: String, declared: String, collation: Option<String>, 
     let storage = Storage { type_name: type_name.to_owned(), collation, ..Storage::default() };
     let declared =
         storage.collation.iter().fold(declared, |declared, collation| format!("{declared} collate {collation}"));
-    Column { name, id: None, declared, kind, array: false, partial: false, storage }
+    let mut column = Column { name, declared, kind, storage, ..Column::default() };
+    set_type(&mut column);
+    column
+}
+
+impl Types for MySql {
+    fn set_type(&self, column: &mut Column) {
+        set_type(column);
+    }
+}
+
+fn set_type(column: &mut Column) {
+    let sizes = types::sizes(&column.declared);
+    let limited = matches!(family(&column.declared), "char" | "varchar" | "binary" | "varbinary");
+    (column.logical, column.length) = (types::sized(column.kind, &sizes, 0), types::length(&sizes).filter(|_| limited));
 }
 
 /// Turns `value` into what [`decode`] reads.
@@ -63,9 +78,9 @@ pub(super) fn readable(column: &Column, value: &Sql) -> Sql {
         "float" | "double" if column.declared != "double" => sql!("{value} * 1e0"),
         "decimal" if column.declared.contains("zerofill") => sql!("{value} + 0"),
         geometry if GEOMETRIES.contains(&geometry) => {
-            let text = sql!(
-                "concat(IF(ST_SRID({value}) = 0, '', concat('SRID=', ST_SRID({value}), ';')), ST_AsText({value}))"
-            );
+            // MySQL puts the latitude first in most geographic systems. MariaDB does not, and skips this comment.
+            let shape = sql!("ST_AsText({value} /*!80000 , 'axis-order=long-lat' */)");
+            let text = sql!("concat(IF(ST_SRID({value}) = 0, '', concat('SRID=', ST_SRID({value}), ';')), {shape})");
             // Text longer than max_allowed_packet would come back as null.
             sql!("IF({value} IS NULL, NULL, coalesce({text}, ''))")
         }

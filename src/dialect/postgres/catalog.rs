@@ -112,7 +112,9 @@ impl Catalog for Postgres {
 
     fn describe(&mut self, names: &[TableName]) -> Result<Vec<Table>> {
         let documents = self.db.column(&Describe { names: name_rows(names) }.render()?)?;
-        documents.iter().map(|document| table(serde_json::from_str(document)?)).collect()
+        let tables: Vec<_> = documents.iter().map(|document| table(serde_json::from_str(document)?)).try_collect()?;
+        self.described.extend(tables.iter().map(|table| (table.name.clone(), table.columns.clone())));
+        Ok(tables)
     }
 
     fn own_tables(&mut self) -> Result<BTreeSet<String>> {

@@ -3,9 +3,11 @@
 mod apply;
 mod catalog;
 mod ddl;
+mod layouts;
 mod lock;
 mod read;
 mod select_list;
+mod sizes;
 mod spill;
 mod triggers;
 mod types;
@@ -29,13 +31,15 @@ use super::sql::{Sql, sql};
 use super::{Session, TextRows};
 use crate::bookkeeping::{Book, Field, Write};
 use crate::fault::Passing;
-use crate::model::{Extent, TableName};
+use crate::model::{Column, Extent, TableName};
 
 pub(super) struct Postgres {
     db: Driver<sqlx::Postgres>,
     database: String,
     /// The user's own search path, as an array.
     path: String,
+    /// The columns of each table, as they were last described. A view describes a table before it cuts its changes.
+    described: HashMap<TableName, Vec<Column>>,
     /// By change table.
     cuts: HashMap<i64, Zones>,
     /// By name.
@@ -85,8 +89,8 @@ impl Postgres {
         db.isolation = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ";
         let about = "SELECT pg_catalog.current_setting('server_version_num'), pg_catalog.current_schemas(false), \
                      pg_catalog.current_database(), pg_catalog.current_setting('synchronous_commit'), \
-                     pg_catalog.current_setting('idle_session_timeout', true)";
-        let [version, path, database, synchronous, idle] = db.texts(about)?.pop().unwrap_or_default();
+                     pg_catalog.current_setting('idle_session_timeout', true), pg_catalog.getdatabaseencoding()";
+        let [version, path, database, synchronous, idle, encoding] = db.texts(about)?.pop().unwrap_or_default();
         let version = version.parse::<u32>()? / 10_000;
         ensure!(version >= 14, "this is Postgres {version}, and rowtap needs 14 or later");
         if idle != "0" {
@@ -95,7 +99,11 @@ impl Postgres {
         db.prelude = SETTINGS.lines().filter(|line| !line.starts_with("--")).flat_map(|line| [line, " "]).collect();
         db.prelude += if synchronous == "off" { "SET LOCAL synchronous_commit = on; " } else { "" };
         db.prelude += if version >= 17 { "SET LOCAL transaction_timeout = 0; " } else { "" };
-        Ok(Self { db, database, path, cuts: HashMap::new(), locks: HashMap::new() })
+        // Otherwise the server refuses to send any text that is not UTF-8.
+        let raw_text = encoding == "SQL_ASCII";
+        db.prelude += if raw_text { "SET LOCAL client_encoding = SQL_ASCII; " } else { "" };
+        let (cuts, described, locks) = (HashMap::new(), HashMap::new(), HashMap::new());
+        Ok(Self { db, database, path, cuts, described, locks })
     }
 }
 

@@ -3,18 +3,39 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, anyhow};
+use askama::Template;
 use futures_util::{TryFutureExt, TryStreamExt};
 use itertools::Itertools;
 
-use super::select_list::{SelectList, has_versions, labelled_columns};
+use super::layouts::Group;
+use super::select_list::{SelectList, has_versions};
+use super::sizes::RowSize;
 use super::spill::{self, Relations};
 use super::types::{self, Fields};
 use super::zones::{self, Zones};
-use super::{Postgres, ident, literal, micros, own, qualified};
+use super::{Postgres, ident, micros, own, qualified};
 use crate::dialect::driver::translate;
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::{Backlog, Chunk, Measure, ReadRequest, Reader, SLAB_BYTES, ScanRequest, Slab};
-use crate::model::{ChangeTable, Committed, Extent, Layout, Table, TableName, Taken};
+use crate::dialect::{Backlog, CHUNK_BYTES, Chunk, Measure, ReadRequest, Reader, SLAB_BYTES, ScanRequest, Slab};
+use crate::model::{ChangeTable, Column, Committed, Extent, Layout, Table, TableName, Taken};
+
+#[derive(Template)]
+#[template(path = "postgres/slab_end.sql")]
+struct SlabEnd {
+    changes: Sql,
+    size: Sql,
+    rows: usize,
+    at_least: usize,
+    bytes: usize,
+}
+
+#[derive(Template)]
+#[template(path = "postgres/chunk_end.sql")]
+struct ChunkEnd<'a> {
+    rows: Sql,
+    size: &'a RowSize,
+    bytes: usize,
+}
 
 impl Reader for Postgres {
     fn open_view(&mut self, pinned: &[TableName]) -> Result<()> {
@@ -28,12 +49,8 @@ impl Reader for Postgres {
 
     fn cut(&mut self, change_table: &ChangeTable, taken: &Taken, earlier: Option<&Committed>) -> Result<Backlog> {
         let earlier = if let Some(Committed::Snapshot(snapshot)) = earlier { Some(&**snapshot) } else { None };
-        let zones = Zones::map(&mut self.db, &change_table.stem(), taken, earlier)?;
-        let labels = zones
-            .labels
-            .iter()
-            .map(|label| anyhow::Ok((label.clone(), labelled_columns(change_table, label)?)))
-            .try_collect()?;
+        let zones = Zones::map(&mut self.db, change_table, taken, earlier)?;
+        let labels = self.groups(change_table, &zones)?;
         let suspect = !zones.members.is_empty() && {
             let strangers = format!(
                 "SELECT 1 FROM unnest(ARRAY[{}]::oid[]) member \
@@ -73,43 +90,13 @@ impl Reader for Postgres {
         chunk: &mut Chunk,
         more: &mut dyn FnMut(&mut Chunk) -> Result<bool>,
     ) -> Result<()> {
-        let source = |name: &str| sql!("r.{}", ident(name));
-        let values = request
-            .columns
-            .iter()
-            .map(|column| types::readable(column, &sql!("({})", column.storage.convert(&source(&column.name)))));
-        let mut query = format!("SELECT {} FROM {} r", Sql::list(values), qualified(&request.table.name));
-        if let Some((walk, limit)) = request.walk {
-            let order = Sql::list(walk.iter().map(|column| source(&column.name)));
-            if let Some(after) = request.after {
-                query += &format!(" WHERE ({order}) > ({})", types::cursor_values(walk, after)?);
+        self.scan_table(request, chunk, more).map_err(|error| {
+            match error.to_string().starts_with("permission denied") {
+                true => {
+                    anyhow!("{error}; run `rowtap install`, which grants the columns that were added since it last ran")
+                }
+                false => error,
             }
-            query += &format!(" ORDER BY {order} LIMIT {limit}");
-        }
-        let mut wanted = true;
-        // Without statistics the planner would sort the whole table for each chunk.
-        self.db.execute(if request.walk.is_some() {
-            "SET LOCAL enable_sort = off"
-        } else {
-            "SET LOCAL enable_sort = on; SET LOCAL enable_seqscan = on"
-        })?;
-        self.copy(&query, |mut fields| {
-            if wanted {
-                let start = chunk.images.bytes();
-                request
-                    .columns
-                    .iter()
-                    .try_for_each(|column| types::decode(column, fields.next()?, &mut chunk.images))?;
-                chunk.rows.push(chunk.images.since(start));
-                wanted = more(chunk)?;
-            }
-            Ok(())
-        })
-        .map_err(|error| match error.to_string().starts_with("permission denied") {
-            true => {
-                anyhow!("{error}; run `rowtap install`, which grants the columns that were added since it last ran")
-            }
-            false => error,
         })
     }
 
@@ -168,36 +155,83 @@ impl Reader for Postgres {
 }
 
 impl Postgres {
+    fn scan_table(
+        &mut self,
+        request: &ScanRequest<'_>,
+        chunk: &mut Chunk,
+        more: &mut dyn FnMut(&mut Chunk) -> Result<bool>,
+    ) -> Result<()> {
+        let source = |column: &Column| sql!("r.{}", ident(&column.name));
+        let readable = |column| types::readable(column, &sql!("({})", column.storage.convert(&source(column))));
+        let values = Sql::list(request.columns.iter().map(readable));
+        let mut from = sql!("FROM {} r", qualified(&request.table.name));
+        // Returns how many rows came, unless `more` has had enough.
+        let mut fetch = |postgres: &mut Self, from: &Sql| {
+            let mut count = Some(0);
+            postgres.copy(&format!("SELECT {values} {from}"), |mut fields| {
+                let Some(before) = count else { return Ok(()) };
+                let start = chunk.images.bytes();
+                request
+                    .columns
+                    .iter()
+                    .try_for_each(|column| types::decode(column, fields.next()?, &mut chunk.images))?;
+                chunk.rows.push(chunk.images.since(start));
+                count = more(chunk)?.then_some(before + 1);
+                Ok(())
+            })?;
+            anyhow::Ok(count)
+        };
+        let Some((walk, limit)) = request.walk else {
+            self.db.execute("SET LOCAL enable_sort = on; SET LOCAL enable_seqscan = on")?;
+            return fetch(self, &from).map(drop);
+        };
+        let order = Sql::list(walk.iter().map(source));
+        if let Some(after) = request.after {
+            from = sql!("{from} WHERE ({order}) > ({})", types::cursor_values(walk, after)?);
+        }
+        let next = |read: usize, rows: usize| sql!("{from} ORDER BY {order} OFFSET {read} LIMIT {rows}");
+        let (size, mut read) = (&RowSize::of(request.columns.iter().map(|column| (source(column), column))), 0);
+        // The server's sizes are estimates, so the rows that it takes to fill the chunk may leave room for more.
+        while read < limit {
+            // Without statistics the planner would sort the whole table for each chunk.
+            let mut query = "SET LOCAL enable_sort = off; ".to_owned();
+            if !size.values.is_empty() {
+                let rows = sql!("SELECT {} {}", Sql::list(size.values.clone()), next(read, limit - read));
+                query += &ChunkEnd { rows, size, bytes: CHUNK_BYTES + CHUNK_BYTES / 16 }.render()?;
+            }
+            let rows = self.db.column(&query)?.pop().map_or(Ok(limit - read), |rows| rows.parse())?;
+            if fetch(self, &next(read, rows))? != Some(rows) {
+                break;
+            }
+            read += rows;
+        }
+        Ok(())
+    }
+
     fn read_slab(&mut self, request: &ReadRequest<'_>) -> Result<Slab> {
         let Zones { stem, files, taken, snapshot, .. } = &self.cuts[&request.change_table.id];
         if !zones::pin(&mut self.db, stem, files)? {
-            let moved = Zones::map(&mut self.db, stem, taken, Some(snapshot))?;
+            let moved = Zones::map(&mut self.db, request.change_table, taken, Some(snapshot))?;
             self.cuts.insert(request.change_table.id, moved);
         }
-        let mut rows = request.rows;
-        // Rows come in no order, so a range that proves too large is dropped and a smaller one is read.
-        loop {
-            let through = self.bound(request, rows)?;
-            match self.read_through(request, through, rows > request.at_least)? {
-                Ok(slab) => return Ok(slab),
-                Err(fitting) => rows = (fitting / 4).min(rows / 2).max(request.at_least),
-            }
-        }
+        let through = self.bound(request)?;
+        self.read_through(request, through)
     }
 
-    /// The position up to which about `rows` rows lie.
-    fn bound(&mut self, request: &ReadRequest<'_>, rows: usize) -> Result<u64> {
-        let (reach, at_most) = self.cuts[&request.change_table.id].reach(request.after, rows);
+    /// The position up to which about as many rows lie as were asked for, or as fit a slab.
+    fn bound(&mut self, request: &ReadRequest<'_>) -> Result<u64> {
+        let (rows, at_least) = (request.rows, request.at_least);
+        let (reach, most_rows, most_bytes) = self.cuts[&request.change_table.id].reach(request.after, rows);
         let through = reach.min(request.through);
-        if at_most <= rows + rows / 2 {
+        let bytes = if request.layouts.is_empty() { usize::MAX / 2 } else { SLAB_BYTES };
+        if most_rows <= rows + rows / 2 && most_bytes <= bytes * 2 {
             return Ok(through);
         }
-        let nth = format!(
-            "SELECT pos - '0/0' FROM ({} ORDER BY 1 OFFSET {} LIMIT 1) nth",
-            self.select(request, through, &sql!("pos"), &sql!("true")),
-            rows - 1
-        );
-        Ok(self.db.column(&nth)?.pop().map(|pos| pos.parse()).transpose()?.unwrap_or(through))
+        let size = RowSize::logged(request.change_table);
+        let values = Sql::list([sql!("pos")].into_iter().chain(size.values));
+        let changes = Sql::trusted(self.select(request, through, &values, &sql!("true")));
+        let end = SlabEnd { changes, size: size.exact, rows, at_least, bytes }.render()?;
+        Ok(self.db.column(&end)?.pop().map(|position| position.parse()).transpose()?.unwrap_or(through))
     }
 
     fn select(&self, request: &ReadRequest<'_>, through: u64, values: &Sql, filter: &Sql) -> String {
@@ -212,33 +246,19 @@ impl Postgres {
             .join(" UNION ALL ")
     }
 
-    /// If the rows are too large and `may_refuse`, returns how many of them did fit.
-    fn read_through(
-        &mut self,
-        request: &ReadRequest<'_>,
-        through: u64,
-        may_refuse: bool,
-    ) -> Result<Result<Slab, usize>> {
+    fn read_through(&mut self, request: &ReadRequest<'_>, through: u64) -> Result<Slab> {
         let mut slab = Slab { last: through >= request.through, ..Slab::new(request) };
-        let too_large = |slab: &Slab| may_refuse && slab.images.bytes() > 2 * SLAB_BYTES;
         let positions_alone = [Layout::default()];
         let layouts = if request.layouts.is_empty() { &positions_alone } else { request.layouts };
-        for (index, layout) in layouts.iter().enumerate() {
-            let filter = match &layout.label {
-                Some(label) => sql!("label = {}", literal(label)),
-                None if request.layouts.is_empty() => sql!("true"),
-                None => sql!("label IS NULL"),
-            };
-            let paired = self.cuts[&request.change_table.id].paired && layout.label.is_none();
-            let list = SelectList { request, layout, index, paired };
+        for (index, group) in Group::of_each(layouts)? {
+            let filter = if request.layouts.is_empty() { sql!("true") } else { group.condition() };
+            let paired = self.cuts[&request.change_table.id].paired && group.label.is_none();
+            let list = SelectList { request, layout: &layouts[index], group: &group, index, paired };
             let query = self.select(request, through, &list.sql()?, &filter);
-            self.copy(&query, |fields| if too_large(&slab) { Ok(()) } else { list.decode(fields, &mut slab) })?;
-        }
-        if too_large(&slab) {
-            return Ok(Err(slab.entries.len() - slab.paired));
+            self.copy(&query, |fields| list.decode(fields, &mut slab))?;
         }
         slab.entries.sort_by_key(|entry| (entry.at, entry.writer, entry.mark));
-        Ok(Ok(slab))
+        Ok(slab)
     }
 
     fn copy(&mut self, query: &str, mut row: impl FnMut(Fields<'_>) -> Result<()>) -> Result<()> {

@@ -2,33 +2,22 @@
 
 use anyhow::Result;
 
+use super::layouts::Group;
 use super::types::{self, Fields};
 use crate::dialect::sql::{Sql, sql};
 use crate::dialect::{ReadRequest, Slab};
-use crate::model::{ChangeTable, Column, Entry, Layout, Mark, RowVersion, Storage};
+use crate::model::{ChangeTable, Column, Entry, Layout, Mark, RowVersion};
 
 /// Revision 1 logged a count of written rows and the trigger's depth instead.
 pub(super) fn has_versions(change_table: &ChangeTable) -> bool {
     change_table.shape.revision > 1
 }
 
-/// How a label begins whose rows have the change table's own columns, and as text only those that were added since.
-const ADDED: char = '+';
-
-/// The columns of the rows that have `label`.
-pub(super) fn labelled_columns(change_table: &ChangeTable, label: &str) -> Result<Vec<Column>> {
-    let described: Vec<(i16, String, String, String)> = serde_json::from_str(label.trim_start_matches(ADDED))?;
-    let column = |(id, name, declared, type_name)| {
-        types::column(id, name, declared, Storage { type_name, ..Storage::default() })
-    };
-    let typed = change_table.shape.captured().filter(|_| label.starts_with(ADDED)).cloned();
-    Ok(typed.chain(described.into_iter().map(column)).collect())
-}
-
 /// For the rows of one layout.
 pub(super) struct SelectList<'a> {
     pub request: &'a ReadRequest<'a>,
     pub layout: &'a Layout,
+    pub group: &'a Group,
     /// The layout's place in the request.
     pub index: usize,
     /// Some rows hold both halves of an update.
@@ -55,7 +44,7 @@ impl SelectList<'_> {
     fn image(&self, prefix: &'static str) -> Result<Vec<Sql>> {
         let Self { request, layout, .. } = self;
         let shape = &request.change_table.shape;
-        let has_slots = layout.label.as_ref().is_none_or(|label| label.starts_with(ADDED));
+        let has_slots = self.group.has_slots();
         let slots = if has_slots && types::fit_a_page(shape.captured()) { shape.captured().count() } else { 0 };
         let stored = |(index, column): &(usize, Column)| match index.checked_sub(slots) {
             None => sql!("{prefix}{}", ChangeTable::slot(*index, column)),

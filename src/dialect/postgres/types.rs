@@ -3,16 +3,17 @@
 
 use anyhow::{Result, bail};
 
-use super::{ident, literal};
+use super::{Postgres, ident, literal};
 use crate::dialect::sql::{Sql, hex, sql};
+use crate::dialect::types::{self, MONEY, Types};
 use crate::format::iso;
-use crate::model::{Column, Cursor, Images, Kind, Scalar, Storage, Value};
+use crate::model::{Column, Cursor, Images, Kind, Scalar, Storage, Type, Value};
 
 /// 2000-01-01, from which Postgres counts, in days since 1970.
 pub(super) const EPOCH: i64 = 10_957;
 
 /// `storage.type_name` is a name in `pg_catalog`, with `[]` for an array.
-fn element(column: &Column) -> &str {
+pub(super) fn element(column: &Column) -> &str {
     column.storage.type_name.trim_end_matches("[]")
 }
 
@@ -38,7 +39,27 @@ fn binary_kind(type_name: &str) -> Option<Kind> {
 
 pub(super) fn column(id: i16, name: String, declared: String, storage: Storage) -> Column {
     let kind = binary_kind(storage.type_name.trim_end_matches("[]")).unwrap_or(Kind::Text);
-    Column { name, id: Some(id), declared, kind, array: storage.type_name.ends_with("[]"), partial: false, storage }
+    let array = storage.type_name.ends_with("[]");
+    let mut column = Column { name, id: Some(id), declared, kind, array, storage, ..Column::default() };
+    set_type(&mut column);
+    column
+}
+
+impl Types for Postgres {
+    fn set_type(&self, column: &mut Column) {
+        set_type(column);
+    }
+}
+
+fn set_type(column: &mut Column) {
+    // A name in quotes is of a user's type, and any brackets are part of it.
+    let sizes = if column.declared.contains('"') { Vec::new() } else { types::sizes(&column.declared) };
+    column.logical = match element(column) {
+        "jsonb" => Type::Json(true),
+        "numeric" if column.declared.trim_end_matches("[]") == "money" => MONEY,
+        _ => types::sized(column.kind, &sizes, 6),
+    };
+    column.length = types::length(&sizes).filter(|_| matches!(element(column), "varchar" | "bpchar"));
 }
 
 /// The column's type in a change table.
@@ -94,7 +115,11 @@ fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
         Scalar::Text(text) if matches!(column.kind, Kind::Date | Kind::Timestamp | Kind::Instant) => {
             from_iso(str::from_utf8(text)?)
         }
-        Scalar::Text(text) => String::from_utf8(text.clone())?,
+        Scalar::Text(text) if let Ok(text) = str::from_utf8(text) => text.to_owned(),
+        Scalar::Text(bytes) => {
+            let escapes: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
+            return Ok(sql!("E'{escapes}'::{}", storage(column)));
+        }
         Scalar::Double(_) => bail!("a float is no cursor"),
     };
     Ok(sql!("{}::{}", literal(&text), storage(column)))

@@ -5,16 +5,19 @@
 //! hold its rows. Page numbers are a hint and no more: VACUUM FULL moves rows, so reads and purges check that the
 //! file is the same, and the journal has positions alone.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, ensure};
 use askama::Template;
 use itertools::Itertools;
 
+use super::sizes::RowSize;
 use super::spill::{self, Relations};
 use super::{literal, own};
 use crate::dialect::driver::Driver;
 use crate::dialect::sql::{Sql, sql};
 use crate::fault::Passing;
-use crate::model::{Committed, Extent, Taken, Zone};
+use crate::model::{ChangeTable, Committed, Extent, Taken, Zone};
 
 const PAGES_A_ZONE: u32 = 32;
 
@@ -30,6 +33,7 @@ struct Survey<'a> {
     fresh: Option<Sql>,
     snapshot: Option<Sql>,
     had: &'a Sql,
+    bytes: &'a Sql,
 }
 
 /// One change table's part of a cut. A zone may be of the table or of its spill, and is read from both.
@@ -46,6 +50,8 @@ pub(super) struct Zones {
     pub taken: Taken,
     /// By their highest position.
     zones: Vec<Zone>,
+    /// By a zone's first page: the most bytes that its rows take once they have been read.
+    bytes: HashMap<u32, usize>,
     pub labels: Vec<String>,
     /// The tables that row triggers fired on.
     pub members: Vec<u32>,
@@ -55,7 +61,13 @@ pub(super) struct Zones {
 
 impl Zones {
     /// Must run in a view, or in any transaction if it repeats an `earlier` cut.
-    pub fn map(db: &mut Driver<sqlx::Postgres>, stem: &str, taken: &Taken, earlier: Option<&str>) -> Result<Self> {
+    pub fn map(
+        db: &mut Driver<sqlx::Postgres>,
+        change_table: &ChangeTable,
+        taken: &Taken,
+        earlier: Option<&str>,
+    ) -> Result<Self> {
+        let stem = &change_table.stem();
         let Relations { changes, spill, .. } = &Relations::of(stem);
         let facts = db.texts(&format!(
             "SELECT pg_current_snapshot(), pg_relation_size('{changes}') / current_setting('block_size')::int, \
@@ -71,15 +83,16 @@ impl Zones {
         let pinned = db.texts(&format!("SAVEPOINT mapping; {}, {}", pinning(stem), rewritten(stem)))?;
         let [files, rewritten] = pinned.into_iter().next().context("the server named no file")?;
         ensure!(rewritten != "t", Passing::Busy(format!("{changes} was rewritten just now; try again")));
-        let (had, mut surveys) = (&had(taken), Vec::new());
+        let (had, bytes, mut surveys) = (&had(taken), &RowSize::logged(change_table).at_most, Vec::new());
         let fresh = spill::fresh(taken).map(|conditions| Sql::join(conditions, " OR "));
         for (table, fresh) in [(changes, None)].into_iter().chain(spilt.then_some((spill, fresh))) {
             let (of_spill, snapshot) = (table == spill, earlier.map(literal));
-            let survey = Survey { table, of_spill, pages: PAGES_A_ZONE, fresh, snapshot, had };
+            let survey = Survey { table, of_spill, pages: PAGES_A_ZONE, fresh, snapshot, had, bytes };
             surveys.push(survey.render()?);
         }
         let found = db.texts(&format!("{}; ROLLBACK TO mapping; RELEASE mapping", surveys.join("; ")))?;
-        for [of_spill, page, lowest, highest, rows, labels, members, paired] in found {
+        for [of_spill, page, lowest, highest, rows, labels, members, paired, bytes] in found {
+            *map.bytes.entry(page.parse()?).or_default() += bytes.parse::<usize>()?;
             map.zones.push(Zone {
                 page: page.parse()?,
                 lowest: lowest.parse()?,
@@ -103,15 +116,16 @@ impl Zones {
         Zone::between(&self.zones, after, through).collect()
     }
 
-    /// A position up to which there are at least about `rows` rows past `after`, and the most there can be.
-    pub fn reach(&self, after: u64, rows: usize) -> (u64, usize) {
+    /// A position up to which about `rows` rows lie past `after`, and the most rows and bytes that there can be.
+    pub fn reach(&self, after: u64, rows: usize) -> (u64, usize, usize) {
         let mut whole = 0;
         let enough = Zone::between(&self.zones, after, u64::MAX).find(|zone| {
             whole += if zone.lowest > after { zone.rows } else { 0 };
             whole >= rows
         });
         let through = enough.map(|zone| zone.highest).or(self.last()).unwrap_or(after);
-        (through, self.between(after, through).iter().map(|zone| zone.rows).sum())
+        let zones = self.between(after, through);
+        (through, zones.iter().map(|zone| zone.rows).sum(), zones.iter().map(|zone| self.bytes[&zone.page]).sum())
     }
 }
 
@@ -160,8 +174,13 @@ pub(super) fn conditions(zones: &[Zone], rows: &Sql) -> Vec<Sql> {
     ranges.map(|(from, to)| sql!("ctid >= '({from},0)' AND ctid < '({to},0)' AND {rows}")).collect()
 }
 
+/// As a constant of the type `pg_lsn`.
+pub(super) fn position(at: u64) -> Sql {
+    sql!("'{:X}/{:X}'", at >> 32, at as u32)
+}
+
 pub(super) fn within(after: u64, through: u64, snapshot: &str) -> Sql {
-    let [after, through] = [after, through].map(|at| sql!("'{:X}/{:X}'", at >> 32, at as u32));
+    let [after, through] = [after, through].map(position);
     sql!("pos > {after} AND pos <= {through} AND pg_visible_in_snapshot(tx, {})", literal(snapshot))
 }
 

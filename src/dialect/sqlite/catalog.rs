@@ -9,7 +9,7 @@ use super::schema_sql::{self, ROWID_NAMES};
 use super::wiring::{Index, Term, Wiring, is_built_in, named_in};
 use super::{PREFIX, Sqlite, ident, types};
 use crate::dialect::{COPY_STEM, Catalog, Listed, Trigger, sql};
-use crate::model::{Column, Hook, Storage, Table, TableName, UniqueKey};
+use crate::model::{Hook, Table, TableName, UniqueKey};
 
 /// What takes a scan of the whole schema to learn.
 pub(super) struct Schema {
@@ -176,15 +176,7 @@ impl Sqlite {
             wiring.checks = schema_sql::parse_checks(sql);
             wiring.checks.retain(|check| of_json(check) && self.can_evaluate(name, check));
         }
-        let column = |ColumnInfo { name, declared, .. }| Column {
-            name,
-            id: None,
-            kind: types::kind(&declared),
-            declared,
-            array: false,
-            partial: false,
-            storage: Storage::default(),
-        };
+        let column = |ColumnInfo { name, declared, .. }| types::column(name, declared);
         let hook = |role| Hook { role, on: name.clone(), state: String::new() };
         Ok(Table {
             name: name.clone(),

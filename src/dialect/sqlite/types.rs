@@ -1,11 +1,36 @@
 use rusqlite::ToSql;
 use rusqlite::types::{Assign, ValueRef};
 
-use crate::model::{Kind, Scalar, Value};
+use super::Sqlite;
+use crate::dialect::types::{self, Types};
+use crate::model::{Column, Kind, Scalar, Type, Value};
 
-/// A declared type matters only in that a BLOB column's blobs are plain base64.
-pub(super) fn kind(declared: &str) -> Kind {
-    if declared.to_ascii_uppercase().contains("BLOB") { Kind::Binary } else { Kind::Any }
+pub(super) fn column(name: String, declared: String) -> Column {
+    // A BLOB column's blobs are plain base64. Elsewhere each value is written by its own storage class.
+    let kind = if declared.to_ascii_uppercase().contains("BLOB") { Kind::Binary } else { Kind::Any };
+    let mut column = Column { name, declared, kind, ..Column::default() };
+    set_type(&mut column);
+    column
+}
+
+impl Types for Sqlite {
+    fn set_type(&self, column: &mut Column) {
+        set_type(column);
+    }
+}
+
+/// Follows SQLite's own rules for a column's affinity.
+fn set_type(column: &mut Column) {
+    let declared = column.declared.to_ascii_uppercase();
+    let has = |parts: &[&str]| parts.iter().any(|part| declared.contains(part));
+    column.logical = match column.kind {
+        Kind::Binary => Type::Binary,
+        _ if has(&["INT"]) => Type::Integer,
+        _ if has(&["CHAR", "CLOB", "TEXT"]) => Type::Text,
+        _ if has(&["REAL", "FLOA", "DOUB"]) => Type::Double,
+        _ => Type::Any,
+    };
+    column.length = types::length(&types::sizes(&declared)).filter(|_| column.logical == Type::Text);
 }
 
 /// The type to which a CAST gives the affinity of a column that is `declared` so, if it has one.

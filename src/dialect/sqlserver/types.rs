@@ -8,8 +8,9 @@ use tiberius::ColumnData;
 use tiberius::time::{DateTime2, Time};
 
 use super::link::integer;
-use super::literal;
+use super::{SqlServer, literal};
 use crate::dialect::sql::{Sql, hex, sql};
+use crate::dialect::types::{self, MONEY, Types};
 use crate::format::iso;
 use crate::model::{Column, Images, Kind, Scalar, Storage, Value};
 
@@ -62,7 +63,26 @@ pub(super) fn column(id: i16, name: &str, type_name: &str, sizes: &str, collatio
         type_id: None,
     };
     let partial = matches!(type_name, "text" | "ntext" | "image");
-    Ok(Column { name: name.to_owned(), id: Some(id), declared, kind, array: false, partial, storage })
+    let mut column =
+        Column { name: name.to_owned(), id: Some(id), declared, kind, partial, storage, ..Column::default() };
+    set_type(&mut column);
+    Ok(column)
+}
+
+impl Types for SqlServer {
+    fn set_type(&self, column: &mut Column) {
+        set_type(column);
+    }
+}
+
+fn set_type(column: &mut Column) {
+    let sizes = types::sizes(&column.declared);
+    column.logical = match family(&column.declared) {
+        "money" | "smallmoney" => MONEY,
+        "smalldatetime" => types::sized(column.kind, &sizes, 0),
+        _ => types::sized(column.kind, &sizes, 3),
+    };
+    column.length = types::length(&sizes).filter(|_| matches!(column.kind, Kind::Text | Kind::Binary));
 }
 
 fn collate(column: &Column) -> Sql {

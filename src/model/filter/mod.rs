@@ -68,9 +68,12 @@ impl Test {
             Self::Compare(index, of, orders, constant) => {
                 Some(orders.contains(&order(row.nth(*index)?, *of, constant)?))
             }
-            Self::Like(index, pattern) => match typed::convert(row.nth(*index)?, Type::Text, &mut Vec::new())? {
-                Typed::Text(text) => Some(pattern.matches(text)),
-                _ => None,
+            Self::Like(index, pattern) => match row.nth(*index)? {
+                Value::Text(bytes) => Some(pattern.matches(&String::from_utf8_lossy(bytes))),
+                value => match typed::convert(value, Type::Text, &mut Vec::new())? {
+                    Typed::Text(text) => Some(pattern.matches(text)),
+                    _ => None,
+                },
             },
         }
     }
@@ -83,6 +86,8 @@ fn order(value: Value<'_>, of: Type, constant: &Constant) -> Option<Ordering> {
         (Value::Real(real), _) => real.partial_cmp(&text.parse().ok()?),
         (Value::Double(double), _) => double.partial_cmp(&text.parse().ok()?),
         (Value::Boolean(truth), _) => order(Value::Integer(truth.into()), of, constant),
+        // Compared as bytes, so that text which is not UTF-8 has an order too.
+        (Value::Text(bytes), _) if matches!(of, Type::Text | Type::Json(_)) => Some(bytes.cmp(text.as_bytes())),
         (_, Constant::Number(_)) if !matches!(of, Type::Text | Type::Json(_)) => {
             let Typed::Decimal(digits) = typed::convert(value, Type::Decimal(None), &mut scratch)? else { return None };
             Some(digits.order(&typed::Digits::parse(text)?))
@@ -101,16 +106,14 @@ fn order(value: Value<'_>, of: Type, constant: &Constant) -> Option<Ordering> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Kind, Storage};
 
-    fn column(name: &str, kind: Kind) -> Column {
-        let (name, declared, storage) = (name.into(), String::new(), Storage::default());
-        Column { name, id: None, declared, kind, array: false, partial: false, storage }
+    fn column(name: &str, logical: Type) -> Column {
+        Column { name: name.into(), logical, ..Column::default() }
     }
 
     #[test]
     fn long_filters_work_and_deep_ones_are_refused() {
-        let (columns, mut images) = ([column("n", Kind::Integer)], Images::default());
+        let (columns, mut images) = ([column("n", Type::Integer)], Images::default());
         images.push(Value::Integer(1));
         let passes =
             |text: String| Filter::new(&text, &columns).map(|filter| filter.passes(images.get(images.since(0))));
@@ -146,7 +149,7 @@ mod tests {
                 ),
             }
         }
-        let columns = [column("n", Kind::Integer), column("s", Kind::Text)];
+        let columns = [column("n", Type::Integer), column("s", Type::Text)];
         let (mut rng, oracle) = (fastrand::Rng::with_seed(6), rusqlite::Connection::open_in_memory().unwrap());
         for _ in 0..3000 {
             let text = condition(&mut rng, 3);
