@@ -22,6 +22,7 @@ pub use kafka::Kafka;
 pub use pipe::{Exec, Stdout};
 use serde::{Deserialize, Serialize};
 
+use crate::fault::Rejected;
 use crate::model::{Batch, TableName};
 
 /// A place to deliver batches. Only [`place`](Self::place) and [`commit`](Self::commit) are required.
@@ -76,6 +77,12 @@ pub trait Destination: Send {
     /// Makes the batch visible and durable. Its changes are purged once this returns.
     fn commit(&mut self, batch: &Batch, receipt: &Receipt) -> Result<()>;
 
+    /// Called when every batch of a pass over the tables has been committed.
+    #[doc(hidden)]
+    fn end_pass(&mut self) -> Result<Remarks> {
+        Ok(Remarks::default())
+    }
+
     /// The local directory that it writes to, if it is one.
     #[doc(hidden)]
     fn directory(&self) -> Option<&Path> {
@@ -86,6 +93,15 @@ pub trait Destination: Send {
     fn interval(&self) -> Duration {
         Duration::ZERO
     }
+}
+
+/// What a destination has to tell the user at the end of a pass.
+#[doc(hidden)]
+#[derive(Debug, Default)]
+pub struct Remarks {
+    pub warnings: Vec<String>,
+    /// The tables that it could not bring up to date.
+    pub rejected: Vec<Rejected>,
 }
 
 /// Whose batches are to come.

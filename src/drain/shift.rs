@@ -174,6 +174,11 @@ impl Shift<'_> {
                 return Err(error);
             }
         }
+        if !summary.cut_short {
+            let remarks = courier.destination.end_pass().inspect_err(|_| courier.summary = summary.clone())?;
+            remarks.warnings.into_iter().for_each(|warning| progress(Progress::Warning(warning)));
+            summary.attention.extend(remarks.rejected.into_iter().map(|rejected| (rejected.table, rejected.reason)));
+        }
         Ok(summary)
     }
 
