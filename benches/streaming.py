@@ -31,8 +31,8 @@ def formats(bench: Bench) -> None:
         "JSON Lines, gzip": ["--compression", "gzip"],
         "JSON Lines, zstd": ["--compression", "zstd"],
         "`--exec`": ["--exec", "cat >/dev/null"],
-        "S3 on loopback, JSON Lines": ["--to", f"s3:/{s3.path}/jsonl"],
-        "S3 on loopback, Parquet": ["--to", f"s3:/{s3.path}/parquet", "--format", "parquet"],
+        "S3 on loopback, JSON Lines": ["--to", f"s3:/{s3.path}/jsonl", "--adopt"],
+        "S3 on loopback, Parquet": ["--to", f"s3:/{s3.path}/parquet", "--format", "parquet", "--adopt"],
         "Kafka's mock cluster": ["--to", f"kafka://{broker}/shop"],
     }
 

@@ -7,6 +7,7 @@ use super::{Book, Field, Position, Write, from_json, read, to_json};
 use crate::destination::Receipt;
 use crate::dialect::Source;
 use crate::fault::{Passing, usage};
+use crate::format::Encoding;
 use crate::model::Extent;
 
 /// A reader of the changes, with a position of its own in each table.
@@ -17,13 +18,30 @@ pub struct Consumer {
     pub destination: String,
     /// Names and patterns, as the command line takes them. `None` is all tables.
     pub wanted: Option<Vec<String>>,
-    /// Marks the drain that began last. One that has lost its lock finds another mark here.
-    pub holder: String,
+    pub holder: Holder,
     /// The last number that was used, and the last that is known to have arrived.
     pub last_batch: i64,
     pub delivered_batch: i64,
     /// How many runs have been logged.
     pub runs: i64,
+}
+
+/// The drain that began last, and how it wrote. It is a document in one column, so that format 1 can hold it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Holder {
+    /// A drain that has lost its lock finds another drain's mark here.
+    pub mark: String,
+    pub encoding: Option<Encoding>,
+    /// The path of its directory, or the URL of its prefix in a bucket.
+    pub location: Option<String>,
+}
+
+impl Holder {
+    /// rowtap 0.1 stores the mark alone.
+    fn parse(text: &str) -> Self {
+        serde_json::from_str(text).unwrap_or_else(|_| Self { mark: text.to_owned(), ..Self::default() })
+    }
 }
 
 /// A batch that may or may not have reached its destination, with all that settling it takes.
@@ -68,7 +86,7 @@ impl Consumer {
         rows.sort();
         let consumer = |[name, destination, wanted, holder, last, delivered, runs]: [String; 7]| {
             let (last_batch, delivered_batch, runs) = (last.parse()?, delivered.parse()?, runs.parse()?);
-            let wanted = from_json(Book::Consumers, &wanted)?;
+            let (wanted, holder) = (from_json(Book::Consumers, &wanted)?, Holder::parse(&holder));
             // Any role that drains can write this table, and the name becomes part of a path.
             let is_plain = Self::parse_name(&name).is_ok_and(|plain| plain == name);
             ensure!(is_plain, "rowtap's consumers table has a name that no drain gave, {name:?}; delete that row");
@@ -104,7 +122,7 @@ impl Consumer {
         let mut values = vec![
             ("destination", self.destination.as_str().into()),
             ("wanted", to_json(&self.wanted)),
-            ("holder", self.holder.as_str().into()),
+            ("holder", to_json(&self.holder)),
         ];
         if new {
             values.push(self.is("name"));
@@ -122,7 +140,7 @@ impl Consumer {
             books.write(&[Write::update(Book::Consumers, counters.clone(), [self.is("name")])])?;
             let holders = read(books, Book::Consumers, ["holder"], named("name", &self.name))?;
             let ousted = || Passing::Running(format!("another drain has taken over the consumer {}", self.name));
-            ensure!(holders == [[self.holder.clone()]], ousted());
+            ensure!(holders.iter().any(|[holder]| Holder::parse(holder).mark == self.holder.mark), ousted());
             body(books)
         })
     }
@@ -146,6 +164,11 @@ impl Consumer {
             Write::update(Book::Positions, values, [self.is("consumer"), ("capture", (*capture).into())])
         };
         positions.iter().map(advance).chain([Write::delete(Book::Journal, [self.is("consumer")])]).collect()
+    }
+
+    /// Lets the next consumer of `capture` count as its first.
+    pub fn forget_first(capture: i64) -> Write {
+        Write::update(Book::Captures, [("consumed", 0.into())], [("id", capture.into())])
     }
 
     pub fn delete(&self) -> [Write; 3] {

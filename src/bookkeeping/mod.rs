@@ -9,7 +9,7 @@ mod subscription;
 
 use anyhow::{Context, Result, bail, ensure};
 pub use capture::{Capture, Settings};
-pub use consumer::{Consumer, JournalEntry};
+pub use consumer::{Consumer, Holder, JournalEntry};
 pub use position::{Position, Scan, Tally};
 pub use run::{Gap, Outcome, Run, Seconds};
 use serde::Serialize;

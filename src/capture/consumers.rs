@@ -58,3 +58,21 @@ pub fn drop_consumer(source: &mut dyn Source, name: &str, tables: &[String]) -> 
     source.transact(|books| books.write(&writes))?;
     Ok(captures.into_iter().map(|capture| capture.settings.table).collect())
 }
+
+/// Removes a new consumer as if it had never been, unless any batch of it may have arrived. Returns whether it did.
+pub(crate) fn withdraw(source: &mut dyn Source, consumer: &Consumer) -> Result<bool> {
+    if consumer.open_entry(source)?.is_some() || !Consumer::positions(source, &consumer.name, None)?.is_empty() {
+        return Ok(false);
+    }
+    let (own, captures) = (Subscription::of(source, &consumer.name)?, Capture::load(source, None)?);
+    consumer.transact(source, |books| {
+        for (capture, subscription) in captures.iter().filter_map(|capture| Some((capture, own.get(&capture.id)?))) {
+            subscription.cancel(books, capture)?;
+            if !subscription.later && Subscription::to(books, Some(&[capture.id]))?.is_empty() {
+                books.write(&[Consumer::forget_first(capture.id)])?;
+            }
+        }
+        books.write(&consumer.delete())
+    })?;
+    Ok(true)
+}

@@ -10,7 +10,7 @@ use super::run::{self, Script};
 use super::{Health, Survey, health, settings, uninstall};
 use crate::bookkeeping::{Capture, Format, Installation, Settings, Write};
 use crate::dialect::{Source, Work};
-use crate::fault::Passing;
+use crate::fault::{Passing, usage};
 use crate::model::{ChangeTable, Shape, Table, TableName, Taken};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl InstallPlan {
         let mut surveys = Survey::take(source, before.clone().unwrap_or_default())?;
         ensure!(
             !request.is_bare() || !surveys.is_empty() || !request.declared.is_empty() || !recovered.is_empty(),
-            "no table is captured yet; name some, or use --all"
+            usage("no table is captured yet; name some, or use --all")
         );
         let installed: BTreeSet<_> = surveys.iter().map(|survey| survey.settings.table.clone()).collect();
         let captured_before = recovered.iter().map(|(settings, _)| settings.table.clone());

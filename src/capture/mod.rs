@@ -17,6 +17,7 @@ mod uninstall;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+pub(crate) use consumers::withdraw;
 pub use consumers::{drop_consumer, resend};
 pub use health::{Health, Survey};
 pub use install::{Action, InstallPlan};

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use serde::Deserialize;
 
 use super::naming::{self, Names, Word};
 use crate::bookkeeping::Settings;
 use crate::dialect::Source;
+use crate::fault::usage;
 use crate::model::{Table, TableName};
 
 /// Each field holds text as the command line takes it.
@@ -107,7 +108,7 @@ impl InstallRequest {
 
         let mut edit = |flag: &str, table: &str, change: &dyn Fn(&mut Edits)| {
             let found = names.find(table)?;
-            ensure!(!found.by_pattern, "{flag} takes one table's name, not the pattern {table}");
+            ensure!(!found.by_pattern, usage(format!("{flag} takes one table's name, not the pattern {table}")));
             let name = &found.tables[0].name;
             let known = installed.contains(name) || selection.tables.contains_key(name);
             ensure!(known, "{flag} names {name}, which is not captured; add it to the tables to install");
@@ -124,14 +125,14 @@ impl InstallRequest {
         }
         for argument in &self.keys {
             let [table, columns] = naming::split(argument, '=')[..] else {
-                bail!("--key takes TABLE=COLUMN or TABLE=COLUMN,COLUMN, not {argument}");
+                bail!(usage(format!("--key takes TABLE=COLUMN or TABLE=COLUMN,COLUMN, not {argument}")));
             };
             edit("--key", table, &|edits| edits.key = Some(naming::words(columns, ',')))?;
         }
         for argument in &self.filters {
             let table = naming::split(argument, '=')[0];
             let condition = argument.trim_start()[table.len()..].trim_start().strip_prefix('=');
-            let condition = condition.with_context(|| format!("--where takes TABLE=CONDITION, not {argument}"))?;
+            let condition = condition.ok_or_else(|| usage(format!("--where takes TABLE=CONDITION, not {argument}")))?;
             edit("--where", table, &|edits| edits.filter = Some(condition.to_owned()))?;
         }
         Ok(selection)
@@ -143,7 +144,7 @@ fn table_and_column<'a>(flag: &str, argument: &'a str) -> Result<(String, &'a st
     let (column, table) = pieces
         .split_last()
         .filter(|(_, table)| !table.is_empty())
-        .with_context(|| format!("{flag} takes TABLE.COLUMN, not {argument}"))?;
+        .ok_or_else(|| usage(format!("{flag} takes TABLE.COLUMN, not {argument}")))?;
     Ok((table.join("."), column))
 }
 
@@ -173,7 +174,7 @@ impl Edits {
         let (excluded, included) = (self.restrict(table, settings)?, columns(table, &self.include)?);
         settings.no_snapshot |= self.no_snapshot;
         if let Some(both) = excluded.iter().find(|name| included.contains(name)) {
-            bail!("column {both} of {} is both excluded and included; choose one", table.name);
+            bail!(usage(format!("column {both} of {} is both excluded and included; choose one", table.name)));
         }
         settings.withheld.retain(|name| !included.contains(name));
         settings.excluded.retain(|name| !included.contains(name));

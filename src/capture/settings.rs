@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use crate::bookkeeping::Settings;
+use crate::fault::{Usage, usage};
 use crate::model::{Column, Filter, Shape, Table};
 
 /// `settings` were written for the columns `then`. Returns them for `table`, where `same_table` says that it
@@ -111,10 +112,12 @@ pub(super) fn shape(settings: &Settings, table: &Table, earlier_key: &[String]) 
     };
     let captured = table.columns.iter().filter(|column| visible(&column.name)).cloned().collect_vec();
     if let Some(Err(fault)) = settings.filter.as_ref().map(|filter| Filter::new(filter, &captured)) {
-        bail!(
+        let message = format!(
             "its filter does not work: {fault}; give another with `rowtap install --where {}=CONDITION`",
             table.name.argument()
         );
+        ensure!(!fault.is::<Usage>(), usage(&message));
+        bail!(message);
     }
     Ok(Shape {
         table: table.name.clone(),

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{Survey, outdated};
 use crate::bookkeeping::{Capture, Consumer, Format, Position, Run, Subscription};
 use crate::dialect::{Measure, Source};
+use crate::format::Encoding;
 use crate::model::{TableName, Taken};
 
 /// A consumer that lacks a change this old is named.
@@ -44,6 +45,11 @@ pub struct TableStatus {
 pub struct ConsumerStatus {
     pub name: String,
     pub destination: String,
+    /// The directory, or the prefix in a bucket, to which it last delivered.
+    pub path: Option<String>,
+    /// The format and compression of its files or messages.
+    #[serde(flatten)]
+    pub encoding: Option<Encoding>,
     pub tables: usize,
     #[serde(flatten)]
     pub lag: Lag,
@@ -90,7 +96,7 @@ impl Status {
             surveys.insert(survey.capture.id, (backlog(source, &survey, None)?, None, survey));
         }
         let mut consumers = Vec::new();
-        for Consumer { name, destination, .. } in Consumer::load(source, None)? {
+        for Consumer { name, destination, holder, .. } in Consumer::load(source, None)? {
             let (subscriptions, positions) =
                 (Subscription::of(source, &name)?, Consumer::positions(source, &name, None)?);
             let (mut total, mut rejected) = (Measure::default(), BTreeMap::new());
@@ -109,6 +115,8 @@ impl Status {
                 straggling: lag.straggling(&name),
                 name,
                 destination,
+                path: holder.location,
+                encoding: holder.encoding,
                 tables,
                 lag,
                 rejected,

@@ -9,6 +9,7 @@ use clap::Args;
 use regex_lite::Regex;
 use rowtap::Address;
 use rowtap::destination::{Bucket, CopyOptions, Database, Destination, Directory, Exec, Mode, Stdout};
+use rowtap::drain::Unchosen;
 use rowtap::fault::{Usage, usage};
 use rowtap::format::{Compression, Encoding, Format};
 use rowtap::path::{read_text, within};
@@ -28,9 +29,9 @@ pub struct CopyArgs {
     /// Start every table's name with this
     #[arg(long)]
     prefix: Option<String>,
-    /// Write to tables that rowtap did not create, or that another source feeds
+    /// Take over a copy, a directory or a bucket's prefix that another source feeds, or tables that rowtap did not create
     #[arg(long)]
-    adopt: bool,
+    pub adopt: bool,
     /// Keep a column as text or binary, from now on
     #[arg(long, value_name = "TABLE.COLUMN=TYPE")]
     store: Vec<String>,
@@ -48,9 +49,10 @@ pub struct StreamArgs {
     /// Run this shell command for each batch, with the events on its input, and purge only if it exits 0
     #[arg(long, value_name = "COMMAND")]
     exec: Option<String>,
-    /// By default, jsonl
+    /// By default, as before, or else jsonl
     #[arg(long, value_enum)]
     format: Option<Format>,
+    /// By default, as before, or else none
     #[arg(long, value_enum)]
     compression: Option<Compression>,
     /// A file of librdkafka's settings, one NAME=VALUE a line
@@ -108,6 +110,12 @@ impl Chosen<'_> {
         Database::new(address, options).map_err(usage)
     }
 
+    /// What neither a flag nor the file chooses.
+    pub fn unchosen(&self, stream: &StreamArgs) -> Unchosen {
+        let format = stream.format.or(self.file.format).is_none();
+        Unchosen { format, compression: stream.compression.or(self.file.compression).is_none() }
+    }
+
     pub fn destination(
         &self,
         copy: CopyArgs,
@@ -124,7 +132,6 @@ impl Chosen<'_> {
         let for_a_copy = copy.mode.or(self.file.mode).is_some()
             || copy.schema.is_some()
             || copy.prefix.is_some()
-            || copy.adopt
             || !copy.store.is_empty()
             || copy.to_password_file.is_some()
             || copy.to_password_command.is_some();
@@ -133,7 +140,8 @@ impl Chosen<'_> {
             to_kafka || stream.kafka_config.is_none(),
             usage("--kafka-config is for a kafka:// destination; leave it out")
         );
-        let destination: Box<dyn Destination> = match exec {
+        let adopt = copy.adopt;
+        let mut destination: Box<dyn Destination> = match exec {
             Some(command) => Box::new(Exec::new(command, encoding).map_err(usage)?),
             None => match self.to()? {
                 ("-", _) => Box::new(Stdout::new(encoding).map_err(usage)?),
@@ -165,10 +173,11 @@ impl Chosen<'_> {
         };
         ensure!(
             !for_a_copy,
-            Usage(
-                "--mode, --schema, --prefix, --adopt, --store and --to-password-… are for a database; leave them out"
-                    .into()
-            )
+            Usage("--mode, --schema, --prefix, --store and --to-password-… are for a database; leave them out".into())
+        );
+        ensure!(
+            !adopt || destination.file_store().is_some(),
+            usage("--adopt is for a database, a directory or a bucket; leave it out")
         );
         Ok(destination)
     }

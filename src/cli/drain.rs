@@ -32,7 +32,7 @@ pub struct Drain {
     /// A directory, a database's URL, sqlite:PATH, s3://BUCKET/PREFIX, kafka://BROKER/PREFIX, or - for standard output
     #[arg(long, env = "ROWTAP_TO", hide_env_values = true, value_name = "DEST", conflicts_with = "exec")]
     to: Option<String>,
-    /// Whose changes to deliver. Each consumer gets all of its tables'. By default, "default"
+    /// Whose changes to deliver. Each consumer receives every change to its tables. By default, "default"
     #[arg(long, env = "ROWTAP_CONSUMER", value_name = "NAME")]
     consumer: Option<String>,
     /// Only this table, or those that match this pattern
@@ -65,8 +65,9 @@ impl Drain {
     pub(super) fn run(self, mut config: Config) -> Result<Exit> {
         let (address, (consumer, file)) = (self.source.address(&config)?, config.take_consumer(self.consumer)?);
         let (started, timeout) = (Instant::now(), Some(self.timeout).filter(|timeout| !timeout.is_zero()));
-        let mut destination =
-            Chosen { to: self.to, file: &file, folder: &config.folder }.destination(self.copy, self.stream, timeout)?;
+        let chosen = Chosen { to: self.to, file: &file, folder: &config.folder };
+        let (adopt, unchosen) = (self.copy.adopt, chosen.unchosen(&self.stream));
+        let mut destination = chosen.destination(self.copy, self.stream, timeout)?;
         let options = Options {
             consumer,
             tables: if self.tables.is_empty() { file.tables } else { self.tables },
@@ -76,6 +77,8 @@ impl Drain {
             timeout,
             deadline: self.max_time.and_then(|time| started.checked_add(time)),
             stop: Arc::default(),
+            adopt,
+            unchosen,
             declared: config.tables,
         };
         guard(&options)?;

@@ -134,12 +134,13 @@ fn table_row(status: &TableStatus) -> Vec<String> {
 }
 
 fn consumer_row(status: &ConsumerStatus) -> Vec<String> {
+    let place = status.path.as_ref().unwrap_or(&status.destination);
     vec![
         status.name.clone(),
         status.tables.to_string(),
         pending(&status.lag),
         age(&status.lag),
-        status.destination.clone(),
+        status.encoding.map_or(place.clone(), |encoding| format!("{place}, as {encoding}")),
     ]
 }
 

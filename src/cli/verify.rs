@@ -37,11 +37,13 @@ pub struct Verify {
 impl Verify {
     pub(super) fn run(self, mut config: Config) -> Result<Exit> {
         let (address, (consumer, file)) = (self.source.address(&config)?, config.take_consumer(self.consumer)?);
+        let adopt = self.copy.adopt;
         let mut copy = Chosen { to: self.to, file: &file, folder: &config.folder }.database(self.copy, None)?;
         let request = VerifyRequest {
             consumer,
             tables: if self.tables.is_empty() { file.tables } else { self.tables },
             repair: self.repair,
+            adopt,
             declared: config.tables,
         };
         let (mut watcher, mut exits, mut printed) = (Watcher::default(), Vec::new(), Ok(()));

@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::client::HttpError;
-use object_store::{ClientConfigKey, ObjectStoreExt, RetryConfig, WriteMultipart};
+use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
+use super::marker::{FileStore, MARKER, Marker};
 use super::staging::{MANIFESTS, Staging};
 use super::{Destination, Origin, Receipt};
 use crate::fault::{Passing, crash_point};
@@ -29,6 +30,7 @@ pub struct Bucket {
     encoding: Encoding,
     staged: Option<(Staging, TempDir)>,
     sealed: Option<(Vec<String>, TempDir)>,
+    marker: Option<Marker>,
 }
 
 impl Bucket {
@@ -49,11 +51,19 @@ impl Bucket {
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (url, prefix, store) = (format!("s3://{rest}"), prefix.to_owned(), builder.build()?);
-        Ok(Self { url, prefix, store, runtime, encoding, staged: None, sealed: None })
+        Ok(Self { url, prefix, store, runtime, encoding, staged: None, sealed: None, marker: None })
     }
 
     fn object(&self, path: &str) -> Result<object_store::path::Path> {
         Ok(object_store::path::Path::parse(format!("{}/{path}", self.prefix))?)
+    }
+
+    /// A location may come from the source's bookkeeping, so one in another bucket is never followed.
+    fn object_in(&self, location: &str, path: &str) -> Result<object_store::path::Path> {
+        let bucket = self.url.strip_suffix(&self.prefix).unwrap_or_default().trim_end_matches('/');
+        let prefix = location.strip_prefix(bucket).filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        let prefix = prefix.with_context(|| format!("{location} is not in {bucket}"))?;
+        Ok(object_store::path::Path::parse(format!("{}/{path}", prefix.trim_start_matches('/')))?)
     }
 
     async fn upload(&self, from: &Path, to: &str) -> Result<()> {
@@ -119,8 +129,13 @@ impl Destination for Bucket {
         Ok(Receipt::None)
     }
 
-    fn commit(&mut self, _batch: &Batch, _receipt: &Receipt) -> Result<()> {
+    fn commit(&mut self, batch: &Batch, _receipt: &Receipt) -> Result<()> {
         let (paths, folder) = self.sealed.take().context("no batch is staged")?;
+        if let Some(marker) = &self.marker {
+            ensure!(marker.still_owns(self)?, "{} was taken over during the drain; drain again", self.url);
+            self.write_marker(&self.url, &marker.for_batch(batch.number, self.encoding).text())?;
+            crash_point("published-marker");
+        }
         for (index, path) in paths.iter().enumerate() {
             let from = folder.path().join(index.to_string());
             self.runtime.block_on(self.upload(&from, path)).map_err(|error| self.explain(error))?;
@@ -129,7 +144,51 @@ impl Destination for Bucket {
         Ok(())
     }
 
+    fn file_store(&mut self) -> Option<&mut dyn FileStore> {
+        Some(self)
+    }
+
+    fn encoding(&mut self) -> Option<&mut Encoding> {
+        Some(&mut self.encoding)
+    }
+
     fn interval(&self) -> Duration {
         Duration::from_secs(if self.gathers() { 60 } else { 5 })
+    }
+}
+
+impl FileStore for Bucket {
+    fn location(&self) -> String {
+        self.url.clone()
+    }
+
+    fn read(&self, location: &str, path: &str, bytes: u64) -> Result<Option<Vec<u8>>> {
+        let object = self.object_in(location, path)?;
+        match self.runtime.block_on(self.store.get_range(&object, 0..bytes)) {
+            Ok(text) => Ok(Some(text.into())),
+            // S3 refuses the read of a missing object to a user who may not list the bucket.
+            Err(object_store::Error::NotFound { .. } | object_store::Error::PermissionDenied { .. }) => Ok(None),
+            Err(error) => Err(self.explain(error.into())),
+        }
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let listed = self.runtime.block_on(self.store.list_with_delimiter(Some(&self.object(folder)?)));
+        match listed.map_err(|error| self.explain(error.into())) {
+            Ok(listed) => Ok(listed.objects.iter().filter_map(|file| Some(file.location.filename()?.into())).collect()),
+            Err(error) if Passing::of(&error).is_some() => Err(error),
+            // A drain needs no right to list.
+            Err(_) => Ok(Vec::new()),
+        }
+    }
+
+    fn write_marker(&self, location: &str, text: &[u8]) -> Result<()> {
+        let object = self.object_in(location, MARKER)?;
+        let written = self.runtime.block_on(self.store.put(&object, text.to_vec().into()));
+        written.map(drop).map_err(|error| self.explain(error.into()))
+    }
+
+    fn mark_batches(&mut self, marker: Marker) {
+        self.marker = Some(marker);
     }
 }

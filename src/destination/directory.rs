@@ -7,7 +7,7 @@
 //! again.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::marker::{FileStore, MARKER, Marker};
 use super::staging::Staging;
 use super::{Destination, Origin, Receipt};
 use crate::fault::crash_point;
@@ -29,11 +30,17 @@ pub struct Directory {
     /// How the names of this consumer's staging folders begin.
     staging_prefix: String,
     open: Option<(Staged, Staging)>,
+    marker: Option<Marker>,
 }
 
 impl Directory {
     pub fn new(root: PathBuf, encoding: Encoding) -> Result<Self> {
-        Ok(Self { root: std::path::absolute(root)?, encoding, staging_prefix: String::new(), open: None })
+        Ok(Self { root: std::path::absolute(root)?, encoding, staging_prefix: String::new(), open: None, marker: None })
+    }
+
+    /// Its own path need not be valid UTF-8, which its location is.
+    fn path_in(&self, location: &str, path: &str) -> PathBuf {
+        if location == self.location() { self.root.join(path) } else { Path::new(location).join(path) }
     }
 
     fn clear_staging(&self) -> io::Result<()> {
@@ -89,13 +96,22 @@ impl Destination for Directory {
 
     fn seal(&mut self, batch: &Batch) -> Result<Receipt> {
         let (staged, staging) = self.open.take().context("no batch is staged")?;
-        let synced = |paths| sync_folder(&staged.folder()).and(sync_folder(&self.root)).map(|()| paths);
+        let synced = |paths| {
+            if let Some(marker) = &self.marker {
+                create_file(&staged.folder().join(MARKER), &marker.for_batch(batch.number, self.encoding).text())?;
+            }
+            sync_folder(&staged.folder()).and(sync_folder(&self.root)).map(|()| paths)
+        };
         let paths = self.explain(&staged, staging.seal(batch).and_then(synced))?;
         Ok(Receipt::Files(Staged { paths, ..staged }))
     }
 
     fn commit(&mut self, _batch: &Batch, receipt: &Receipt) -> Result<()> {
-        ensure!(receipt.finish()?, "{} was moved or removed during the drain; drain again", self.root.display());
+        ensure!(
+            receipt.finish()?,
+            "{} was moved, removed or taken over during the drain; drain again",
+            self.root.display()
+        );
         Ok(())
     }
 
@@ -103,8 +119,61 @@ impl Destination for Directory {
         Some(&self.root)
     }
 
+    fn file_store(&mut self) -> Option<&mut dyn FileStore> {
+        Some(self)
+    }
+
+    fn encoding(&mut self) -> Option<&mut Encoding> {
+        Some(&mut self.encoding)
+    }
+
     fn interval(&self) -> Duration {
         Duration::from_secs(if self.gathers() { 60 } else { 0 })
+    }
+}
+
+impl FileStore for Directory {
+    fn location(&self) -> String {
+        // One directory gets one name, however its path was written.
+        let root = self.root.canonicalize().unwrap_or_else(|_| self.root.components().collect());
+        root.display().to_string()
+    }
+
+    fn read(&self, location: &str, path: &str, bytes: u64) -> Result<Option<Vec<u8>>> {
+        let (path, mut text) = (self.path_in(location, path), Vec::new());
+        // A location may come from the source's bookkeeping, and a pipe or a device might never answer.
+        if !path.is_file() {
+            return Ok(None);
+        }
+        match File::open(&path).and_then(|file| file.take(bytes).read_to_end(&mut text)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(|_| Some(text)).with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        Ok(entries.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+
+    fn write_marker(&self, location: &str, text: &[u8]) -> Result<()> {
+        let path = self.path_in(location, MARKER);
+        // Any role that drains can change the location that the source remembers.
+        ensure!(
+            location == self.location() || path.symlink_metadata().is_ok_and(|file| is_this_users(&file)),
+            "{} belongs to another user",
+            path.display()
+        );
+        let (new, folder) = (path.with_added_extension("new"), self.path_in(location, ""));
+        fs::remove_file(&new).ok();
+        create_file(&new, text)
+            .and_then(|()| fs::rename(&new, &path))
+            .and_then(|()| sync_folder(&folder))
+            .with_context(|| format!("cannot write to {location}, so the changes stay in the source"))
+    }
+
+    fn mark_batches(&mut self, marker: Marker) {
+        self.marker = Some(marker);
     }
 }
 
@@ -112,7 +181,7 @@ fn staging_prefix(origin: &Origin) -> String {
     format!(".staging-{}-", origin.token)
 }
 
-/// A batch's files in their staging folder, where each is named by its index.
+/// A batch's files in their staging folder, where each is named by its index, and the marker that goes with them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Staged {
     root: PathBuf,
@@ -145,14 +214,31 @@ impl Staged {
         };
         let is_own = own.and_then(|own| own.canonicalize().ok()).is_some_and(|own| own == root);
         ensure!(
-            folder.is_dir() && (is_own || folder.uid() == rustix::process::geteuid().as_raw()),
+            folder.is_dir() && (is_own || is_this_users(&folder)),
             "another user's drain left a batch staged in {}; drain once as that user, or into that directory",
             root.display()
         );
         Ok(Some(Self { root, ..self }))
     }
 
+    /// The marker goes first. Returns false, leaving it staged, if the directory has been taken over.
+    fn publish_marker(&self) -> Result<bool> {
+        let directory = Directory::new(self.root.clone(), Encoding::default())?;
+        let Some(marker) = Marker::load(&directory, &self.folder().display().to_string())? else { return Ok(true) };
+        if !marker.still_owns(&directory)? {
+            return Ok(false);
+        }
+        fs::rename(self.folder().join(MARKER), self.root.join(MARKER))
+            .and_then(|()| sync_folder(&self.root))
+            .with_context(|| format!("cannot publish {}", self.root.join(MARKER).display()))?;
+        crash_point("published-marker");
+        Ok(true)
+    }
+
     pub(super) fn publish(&self) -> Result<bool> {
+        if !self.publish_marker()? {
+            return Ok(false);
+        }
         for (index, path) in self.paths.iter().enumerate() {
             let (from, to) = (self.folder().join(index.to_string()), self.root.join(path));
             publish_file(&from, &to).with_context(|| format!("cannot publish {}", to.display()))?;
@@ -183,6 +269,15 @@ fn publish_file(from: &Path, to: &Path) -> Result<()> {
         sync_folder(folder)?;
     }
     Ok(())
+}
+
+fn is_this_users(file: &fs::Metadata) -> bool {
+    file.uid() == rustix::process::geteuid().as_raw()
+}
+
+fn create_file(path: &Path, text: &[u8]) -> io::Result<()> {
+    let mut file = File::create_new(path)?;
+    file.write_all(text).and_then(|()| file.sync_data())
 }
 
 fn sync_folder(folder: &Path) -> io::Result<()> {

@@ -36,7 +36,7 @@ const DEFAULTS: [(&str, &str); 5] = [
 pub struct Kafka {
     config: ClientConfig,
     prefix: String,
-    format: Format,
+    encoding: Encoding,
     producer: Option<BaseProducer<Reports>>,
 }
 
@@ -83,16 +83,8 @@ impl Kafka {
 
         let mut config: ClientConfig =
             DEFAULTS.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        config.set("bootstrap.servers", brokers).set(
-            "compression.type",
-            match encoding.compression {
-                Compression::None => "lz4",
-                Compression::Gzip => "gzip",
-                Compression::Zstd => {
-                    bail!("Kafka takes --compression gzip; without it, messages are compressed with lz4")
-                }
-            },
-        );
+        config.set("bootstrap.servers", brokers);
+        codec(encoding.compression)?;
         let lines = properties.trim_start_matches('\u{feff}').lines().map(|line| line.trim().to_owned());
         let parameters = query.split('&').map(|pair| percent_decode_str(pair).decode_utf8_lossy().into_owned());
         for setting in lines.chain(parameters).filter(|line| !line.is_empty() && !line.starts_with('#')) {
@@ -100,7 +92,7 @@ impl Kafka {
             config.set(name.trim(), value.trim());
         }
         FIXED.iter().for_each(|(name, value)| _ = config.set(*name, *value));
-        Ok(Self { config, prefix: prefix.to_owned(), format: encoding.format, producer: None })
+        Ok(Self { config, prefix: prefix.to_owned(), encoding, producer: None })
     }
 
     /// `prefix.schema.table`. A name that had to be altered ends in a hash, so that no two share a topic.
@@ -175,7 +167,7 @@ impl Kafka {
     }
 
     fn produce(&self, batch: &Batch, part: &Part, first: u64) -> Result<()> {
-        let (topic, mut events) = (self.topic(&part.stream.table), jsonl::events(self.format, batch, part));
+        let (topic, mut events) = (self.topic(&part.stream.table), jsonl::events(self.encoding.format, batch, part));
         let (mut key, mut value) = (Vec::new(), Vec::new());
         for (seq, event) in (first..).zip(&part.events) {
             key.clear();
@@ -187,7 +179,7 @@ impl Kafka {
                 (0..self.partitions(&topic)?).try_for_each(send)?;
             } else if events.key(&mut key) {
                 self.send(record().key(&key[..]))?;
-                if event.op == Op::Delete && self.format == Format::Debezium {
+                if event.op == Op::Delete && self.encoding.format == Format::Debezium {
                     self.send(BaseRecord::to(&topic).key(&key[..]))?;
                 }
             } else {
@@ -196,6 +188,14 @@ impl Kafka {
             }
         }
         Ok(())
+    }
+}
+
+fn codec(compression: Compression) -> Result<&'static str> {
+    match compression {
+        Compression::None => Ok("lz4"),
+        Compression::Gzip => Ok("gzip"),
+        Compression::Zstd => bail!("Kafka takes --compression gzip; without it, messages are compressed with lz4"),
     }
 }
 
@@ -208,9 +208,18 @@ impl Destination for Kafka {
         "Kafka".into()
     }
 
+    fn encoding(&mut self) -> Option<&mut Encoding> {
+        Some(&mut self.encoding)
+    }
+
     fn open(&mut self, _origin: &Origin) -> Result<Option<i64>> {
+        let mut config = self.config.clone();
+        // The user's own setting wins, under either of its names.
+        if ["compression.type", "compression.codec"].iter().all(|name| config.get(name).is_none()) {
+            config.set("compression.type", codec(self.encoding.compression)?);
+        }
         // The error would repeat the value, which may be a password.
-        let producer = self.config.create_with_context(Reports::default()).map_err(|error| match error {
+        let producer = config.create_with_context(Reports::default()).map_err(|error| match error {
             KafkaError::ClientConfig(_, _, name, _) => {
                 usage(format!("the Kafka setting {name} is unknown, or its value is not valid"))
             }

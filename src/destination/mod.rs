@@ -5,6 +5,9 @@ pub(crate) mod database;
 mod directory;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod manifests;
+mod marker;
+mod owner;
 mod pipe;
 mod staging;
 
@@ -19,10 +22,15 @@ pub use database::{CopyOptions, Database, Mode};
 pub use directory::Directory;
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;
+#[doc(hidden)]
+pub use marker::{FileStore, Marker};
+pub(crate) use marker::{Findings, Writer};
 pub use pipe::{Exec, Stdout};
 use serde::{Deserialize, Serialize};
 
+use crate::dialect::{Address, Identity, Source, digest};
 use crate::fault::Rejected;
+use crate::format::Encoding;
 use crate::model::{Batch, TableName};
 
 /// A place to deliver batches. Only [`place`](Self::place) and [`commit`](Self::commit) are required.
@@ -89,6 +97,24 @@ pub trait Destination: Send {
         None
     }
 
+    /// Its files, if it is a directory or a bucket.
+    #[doc(hidden)]
+    fn file_store(&mut self) -> Option<&mut dyn FileStore> {
+        None
+    }
+
+    /// How it writes events, if it has a choice. The drain may change that before it opens the destination.
+    #[doc(hidden)]
+    fn encoding(&mut self) -> Option<&mut Encoding> {
+        None
+    }
+
+    /// Says which of these tables of the source it cannot take, because another source or consumer writes them there.
+    #[doc(hidden)]
+    fn claim_tables(&mut self, _tables: &[TableName]) -> Result<Vec<Contested>> {
+        Ok(Vec::new())
+    }
+
     /// The least time between the passes of a drain that follows, unless its user says.
     fn interval(&self) -> Duration {
         Duration::ZERO
@@ -104,6 +130,16 @@ pub struct Remarks {
     pub rejected: Vec<Rejected>,
 }
 
+/// A table whose place at the destination belongs to another source or consumer.
+#[doc(hidden)]
+pub struct Contested {
+    pub table: TableName,
+    /// The cause, and the remedy.
+    pub reason: String,
+    /// The other is a consumer of the same source.
+    pub by_consumer: bool,
+}
+
 /// Whose batches are to come.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
@@ -111,23 +147,40 @@ pub struct Origin {
     pub token: String,
     /// This is the consumer's first drain.
     pub first: bool,
+    pub(crate) consumer: String,
+    /// The names of all consumers that the source has.
+    pub(crate) consumers: Vec<String>,
+    /// Empty if rowtap is not installed on the source.
     pub(crate) source_id: String,
-    pub(crate) place: String,
+    pub(crate) identity: Identity,
+    /// It may take over what another source or consumer feeds.
+    pub(crate) adopt: bool,
     /// The schema that events name though tables have none.
     pub(crate) implicit_schema: Option<String>,
 }
 
 impl Origin {
-    /// A source on which rowtap is not installed has no id, and is known by its place.
-    pub(crate) fn new(source_id: String, place: String, consumer: &str, implicit_schema: Option<String>) -> Self {
-        let source = if source_id.is_empty() {
-            format!("{place} from {:?}", gethostname::gethostname())
-        } else {
-            source_id.clone()
-        };
-        let token = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(format!("{source} {consumer}").as_bytes()));
-        Self { token, first: false, source_id, place, implicit_schema }
+    pub(crate) fn new(address: &Address, source: &mut dyn Source, source_id: String, consumer: &str) -> Result<Self> {
+        let identity = Identity::of(address, source)?;
+        // A source on which rowtap is not installed has no id, and is known by its address.
+        let token = token(&if source_id.is_empty() { identity.address() } else { source_id.clone() }, consumer);
+        let (consumer, implicit_schema) = (consumer.to_owned(), source.implicit_schema());
+        Ok(Self { token, consumer, source_id, identity, implicit_schema, ..Self::default() })
     }
+
+    /// The source's consumer that has this token.
+    pub(crate) fn consumer_with(&self, wanted: &str) -> Option<&String> {
+        self.consumers.iter().find(|name| token(&self.source_id, name) == wanted)
+    }
+
+    /// The token that rowtap 0.1 gave a source on which it was not installed.
+    pub(crate) fn token_by_host_name(&self) -> String {
+        token(&format!("{} from {:?}", self.identity.place, gethostname::gethostname()), &self.consumer)
+    }
+}
+
+fn token(source: &str, consumer: &str) -> String {
+    digest(&format!("{source} {consumer}"))
 }
 
 /// What a later drain needs to settle a batch, even if it delivers to another directory.

@@ -43,6 +43,10 @@ impl Destination for Stdout {
         "standard output".into()
     }
 
+    fn encoding(&mut self) -> Option<&mut Encoding> {
+        Some(&mut self.encoding)
+    }
+
     fn stage(&mut self, batch: &Batch) -> Result<()> {
         let mut streams = self.headed.iter().chain(batch.parts.iter().map(|part| &part.stream));
         let only = streams.next().filter(|_| self.encoding.is_flat());
@@ -92,6 +96,10 @@ impl Exec {
 impl Destination for Exec {
     fn place(&self) -> String {
         "a command".into()
+    }
+
+    fn encoding(&mut self) -> Option<&mut Encoding> {
+        Some(&mut self.encoding)
     }
 
     fn stage(&mut self, batch: &Batch) -> Result<()> {

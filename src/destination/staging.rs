@@ -17,6 +17,10 @@ pub(super) const MANIFESTS: &str = "_manifests";
 /// A batch takes no further piece once its rows have this many bytes, which keeps its purge brief.
 const GATHERED_BYTES: usize = 128 << 20;
 
+pub(super) fn manifest_path(batch: i64) -> String {
+    format!("{MANIFESTS}/{batch:020}.json")
+}
+
 /// Each file is named by its index.
 pub(super) struct Staging {
     encoding: Encoding,
@@ -72,7 +76,7 @@ impl Staging {
     pub fn seal(mut self, batch: &Batch) -> io::Result<Vec<String>> {
         self.close()?;
         let manifest = json!({"batch": batch.number, "consistent": batch.consistent, "files": self.files});
-        let mut file = self.create(format!("{MANIFESTS}/{:020}.json", batch.number))?.file;
+        let mut file = self.create(manifest_path(batch.number))?.file;
         file.write_all(format!("{manifest}\n").as_bytes())?;
         self.sync(&file).map(|()| self.paths)
     }

@@ -87,6 +87,26 @@ impl Address {
         matches!(self.engine, Engine::Sqlite(_))
     }
 
+    pub(super) fn file(&self) -> Option<&Path> {
+        if let Engine::Sqlite(path) = &self.engine { Some(path) } else { None }
+    }
+
+    /// On another machine, it would lead to another database.
+    pub(super) fn is_local(&self) -> Result<bool> {
+        Ok(match &self.engine {
+            Engine::Postgres(url) => {
+                let options = postgres::options(url, None)?;
+                options.get_socket().is_some() || is_local(options.get_host())
+            }
+            Engine::MySql(url) => {
+                let options = mysql::options(url, None)?;
+                options.get_socket().is_some() || is_local(options.get_host())
+            }
+            Engine::SqlServer(login) => is_local(&sqlserver::host(login)),
+            Engine::Sqlite(_) => true,
+        })
+    }
+
     /// Takes a SQLite file's path as relative to `folder`.
     pub fn within(self, folder: &Path) -> Self {
         match self.engine {

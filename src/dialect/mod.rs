@@ -5,6 +5,7 @@
 
 mod address;
 mod driver;
+mod identity;
 mod line;
 mod lookout;
 mod mysql;
@@ -23,6 +24,8 @@ use std::time::{Duration, Instant};
 
 pub use address::Address;
 use anyhow::{Result, bail};
+pub use identity::Fingerprint;
+pub(crate) use identity::{Identity, digest};
 pub use password::Password;
 pub use reader::{Backlog, CHUNK_BYTES, Chunk, Measure, ReadRequest, Reader, SLAB_BYTES, ScanRequest, Slab};
 pub use script::{Ddl, Step, Work};
@@ -83,6 +86,9 @@ pub trait Session {
     fn database(&self) -> Option<String> {
         self.implicit_schema()
     }
+
+    /// What tells this database from its clones. It needs no right that a drain lacks.
+    fn fingerprint(&mut self) -> Result<Fingerprint>;
 
     /// The source's clock, in microseconds since 1970.
     fn now(&mut self) -> Result<i64>;

@@ -7,7 +7,7 @@
 //! Where the source has one writer at a time, every transaction is in the application's way. There the one that
 //! journals a batch also purges the batch before it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -17,7 +17,7 @@ use super::parcel::Parcel;
 use super::pipeline::beside;
 use super::{DEFAULT_BATCH_SIZE, Summary, digest};
 use crate::bookkeeping::{Consumer, JournalEntry, Seconds, Subscription, Write};
-use crate::destination::Destination;
+use crate::destination::{Contested, Destination};
 use crate::dialect::Source;
 use crate::fault::{Rejected, crash_point};
 use crate::model::{Batch, Part};
@@ -31,6 +31,8 @@ pub(super) struct Courier<'a> {
     pub consumer: Consumer,
     pub summary: Summary,
     pub rejected: Rejections,
+    /// By capture: the tables that another source or consumer writes at the destination.
+    pub contested: BTreeMap<i64, Contested>,
     /// The destination commits each batch's number, and keeps tables.
     pub transactional: bool,
     /// The source has one writer at a time.
@@ -64,10 +66,6 @@ impl Rejections {
     pub fn contains(&self, capture: i64) -> bool {
         self.with(|captures| captures.contains(&capture))
     }
-
-    pub fn clear(&self) {
-        self.with(BTreeSet::clear);
-    }
 }
 
 impl<'a> Courier<'a> {
@@ -87,6 +85,7 @@ impl<'a> Courier<'a> {
             consumer,
             summary: Summary::default(),
             rejected: Rejections::default(),
+            contested: BTreeMap::new(),
             transactional: false,
             one_writer,
             batch_size: batch_size.max(1),
@@ -94,6 +93,12 @@ impl<'a> Courier<'a> {
             delivered: None,
             clock,
         })
+    }
+
+    /// Gives the tables that were rejected another try, unless they are contested.
+    pub fn begin_pass(&mut self) {
+        self.rejected.with(|captures| *captures = self.contested.keys().copied().collect());
+        self.summary.attention.extend(self.contested.values().map(|table| (table.table.clone(), table.reason.clone())));
     }
 
     /// The most events in one parcel.

@@ -1,14 +1,17 @@
 //! Registers a consumer, and subscribes it to its tables.
 
-use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::courier::Courier;
-use super::{Options, Progress};
-use crate::bookkeeping::{Capture, Consumer, Subscription};
+use super::{Options, Progress, output};
+use crate::bookkeeping::{Capture, Consumer, Holder, Subscription};
 use crate::capture;
-use crate::destination::{Destination, Origin};
+use crate::destination::{Destination, Findings, Origin};
 use crate::dialect::Source;
+use crate::fault::crash_point;
 
 /// Fails unless `destination` is the consumer's own.
 pub(super) fn check_tie(consumer: &Consumer, destination: &mut dyn Destination, origin: &Origin) -> Result<()> {
@@ -21,47 +24,75 @@ pub(super) fn check_tie(consumer: &Consumer, destination: &mut dyn Destination, 
     Ok(())
 }
 
-/// Takes the consumer over. A new one exists only once its destination is open, so that is done here, and what
-/// the destination said is returned.
+/// What a drain has learned of its consumer and destination by the time that it holds the consumer.
+pub(super) struct Enrolment {
+    pub origin: Origin,
+    /// What the destination said, if it has been opened.
+    pub opened: Option<Option<i64>>,
+    /// If the destination is a directory or a bucket.
+    pub findings: Option<Findings>,
+}
+
+/// Takes the consumer over. A new one exists only once its destination is open and has not refused it.
 pub(super) fn consumer(
     books: &mut dyn Source,
     destination: &mut dyn Destination,
-    origin: &Origin,
+    origin: Origin,
     options: &Options,
     progress: &mut dyn FnMut(Progress<'_>),
-) -> Result<(Consumer, Option<Option<i64>>)> {
-    let (name, stored) = (&options.consumer, Consumer::load(books, Some(&options.consumer))?.pop());
+) -> Result<(Consumer, Enrolment)> {
+    let (name, all) = (&options.consumer, Consumer::load(books, None)?);
+    let stored = all.iter().find(|consumer| consumer.name == *name);
+    let consumers = all.iter().map(|consumer| consumer.name.clone()).collect();
+    let origin = Origin { first: stored.is_none(), consumers, adopt: options.adopt, ..origin };
+    let mut captures = Vec::new();
     if !options.tables.is_empty() {
-        let captures = Capture::load(books, None)?;
-        capture::installed(books, captures, &options.tables)?;
+        let installed = Capture::load(books, None)?;
+        captures = capture::installed(books, installed, &options.tables)?;
+    } else if origin.first {
+        captures = Capture::load(books, None)?;
     }
-    let (mut wanted, mut opened) = ((!options.tables.is_empty()).then(Vec::new), None);
-    match &stored {
-        Some(stored) => check_tie(stored, destination, origin).map(|()| wanted.clone_from(&stored.wanted))?,
-        None => opened = Some(destination.open(&Origin { first: true, ..origin.clone() })?),
+    stored.map_or(Ok(()), |stored| check_tie(stored, destination, &origin))?;
+
+    let Holder { encoding: remembered, location, .. } = stored.map(|stored| stored.holder.clone()).unwrap_or_default();
+    let mut findings =
+        destination.file_store().map(|store| Findings::of(store, &origin, location.as_ref())).transpose()?;
+    let encoding = output::settle_encoding(destination, findings.as_mut(), remembered, options)?;
+    let opened = origin.first.then(|| destination.open(&origin)).transpose()?;
+    if origin.first {
+        // A forgotten --consumer must not get the tables that the intended consumer has yet to copy.
+        let tables = captures.iter().map(|capture| capture.name().clone()).collect_vec();
+        if let Some(contested) = destination.claim_tables(&tables)?.iter().find(|table| table.by_consumer) {
+            bail!("nothing was delivered: {}", contested.reason);
+        }
     }
+
+    let wanted = stored.map_or((!options.tables.is_empty()).then(Vec::new), |stored| stored.wanted.clone());
     let wanted = wanted.map(|wanted| wanted.iter().chain(&options.tables).unique().cloned().collect());
-    let holder = format!("{:016x}", fastrand::u64(..));
+    let holder = Holder { mark: format!("{:016x}", fastrand::u64(..)), encoding, location };
     let consumer =
         Consumer { name: name.clone(), destination: destination.place(), wanted, holder, ..Consumer::default() };
     // This waits for the last commit of a killed drain, so the counters are read after it.
-    books.transact(|books| books.write(&[consumer.enrol(stored.is_none())]))?;
-    if stored.is_none() {
+    books.transact(|books| books.write(&[consumer.enrol(origin.first)]))?;
+    crash_point("enrolled");
+    if origin.first {
         progress(Progress::Note(format!(
             "the consumer {name} now delivers to {}, and changes stay in the source until it has them",
             consumer.destination
         )));
+    } else if let Some((before, now)) = remembered.zip(encoding).filter(|(before, now)| before != now) {
+        progress(Progress::Note(format!("the consumer {name} wrote {before}, and from now on writes {now}")));
     }
-    Ok((Consumer::require(books, name)?, opened))
+    Ok((Consumer::require(books, name)?, Enrolment { origin, opened, findings }))
 }
 
-/// Returns the captures to drain.
+/// Returns the captures to drain, and tells the courier which of them the destination takes from another instead.
 pub(super) fn tables(
     courier: &mut Courier<'_>,
     options: &Options,
     progress: Option<&mut dyn FnMut(Progress<'_>)>,
 ) -> Result<Vec<i64>> {
-    let Courier { books, consumer, .. } = courier;
+    let Courier { books, consumer, destination, contested, .. } = courier;
     let (subscribed, captures) = (Subscription::of(*books, &consumer.name)?, Capture::names(*books)?);
     let ids: Vec<_> = match &consumer.wanted {
         _ if !options.tables.is_empty() => capture::matching(*books, &captures, &options.tables)?,
@@ -75,6 +106,16 @@ pub(super) fn tables(
     let new = ids.iter().copied().filter(|id| !subscribed.contains_key(id)).collect_vec();
     if !new.is_empty() {
         consumer.transact(*books, |books| Subscription::add(books, &consumer.name, &new))?;
+    }
+    let names: BTreeMap<_, _> = ids.iter().filter_map(|id| Some((captures.get(id)?.clone(), *id))).collect();
+    let refused = destination.claim_tables(&names.keys().cloned().collect_vec())?;
+    *contested = refused.into_iter().filter_map(|table| Some((*names.get(&table.table)?, table))).collect();
+    let unrecorded =
+        contested.iter().filter(|(id, table)| subscribed.get(id).is_none_or(|own| own.rejected != table.reason));
+    let rejections =
+        unrecorded.map(|(id, table)| Subscription::reject(&consumer.name, *id, &table.reason)).collect_vec();
+    if !rejections.is_empty() {
+        consumer.commit(*books, &rejections)?;
     }
     let left = subscribed.keys().filter(|id| !ids.contains(id)).filter_map(|id| captures.get(id)).collect_vec();
     if let (Some(progress), [first, others @ ..]) = (progress, &left[..]) {
@@ -104,7 +145,9 @@ pub(super) fn resend_what_is_wanted(
         .filter(|own| captures.contains(&own.capture) && !rejected.contains(own.capture))
     {
         if let Some(table) = names.get(&subscription.capture).filter(|name| tables.contains(name)) {
-            progress(Progress::Note(format!("the copy of {table} is gone, or cannot follow a change to its columns")));
+            progress(Progress::Note(format!(
+                "the copy of {table} is gone, was adopted, or cannot follow a change to its columns"
+            )));
             writes.push(subscription.request_resend(true));
         }
     }

@@ -12,6 +12,7 @@ mod digest;
 mod enrol;
 mod feed;
 mod order;
+mod output;
 mod overlap;
 mod packing;
 mod parcel;
@@ -33,6 +34,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+#[doc(hidden)]
+pub use output::Unchosen;
 #[doc(hidden)]
 pub use peek::peek;
 #[doc(hidden)]
@@ -71,6 +74,11 @@ pub struct Options {
     /// When this has come, or `stop` is set, the drain finishes the batch that is on its way and returns.
     pub deadline: Option<Instant>,
     pub stop: Arc<AtomicBool>,
+    /// Take over a directory, a bucket's prefix or a copy from the source that feeds it, such as the one that this
+    /// source was cloned from.
+    pub adopt: bool,
+    #[doc(hidden)]
+    pub unchosen: Unchosen,
     /// The tables of `rowtap.toml`, whose exclusions and filters a drain must not go against.
     #[doc(hidden)]
     pub declared: BTreeMap<String, Declared>,
@@ -87,6 +95,8 @@ impl Default for Options {
             timeout: Some(Duration::from_secs(300)),
             deadline: None,
             stop: Arc::default(),
+            adopt: false,
+            unchosen: Unchosen::default(),
             declared: BTreeMap::new(),
         }
     }

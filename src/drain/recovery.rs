@@ -1,4 +1,4 @@
-//! Settles the batch that a killed drain left in the journal.
+//! Settles the batch that a killed drain left in the journal, and notices a source that went back in time.
 
 use std::collections::BTreeMap;
 
@@ -6,23 +6,24 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::courier::Courier;
+use super::enrol::{self, Enrolment};
 use super::feed::{Feed, Treatment};
 use super::parcel::{Outlet, Packer, Parcel};
 use super::tap::Tap;
-use super::{Progress, digest};
+use super::{Options, Progress, digest};
 use crate::bookkeeping::{Consumer, JournalEntry, Position, Scan, Subscription};
 use crate::capture::{Restrictions, Survey};
-use crate::destination::Origin;
+use crate::destination::{Findings, Writer};
 use crate::dialect::Source;
-use crate::fault::Rejected;
+use crate::fault::{Rejected, crash_point};
 use crate::model::Extent;
 
-/// Opens the destination, unless it is `opened` already.
+/// Opens the destination, unless that has been done.
 pub(super) fn recover(
     source: &mut dyn Source,
     courier: &mut Courier<'_>,
-    origin: &Origin,
-    opened: Option<Option<i64>>,
+    Enrolment { origin, opened, findings }: Enrolment,
+    options: &Options,
     restrictions: &Restrictions,
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<()> {
@@ -32,33 +33,98 @@ pub(super) fn recover(
         entry
             .extents
             .retain(|extent| extent.change_table.starts_with("changes_") && own_tables.contains(&extent.change_table));
-        entry.receipt = std::mem::take(&mut entry.receipt).vetted(origin, courier.destination)?;
+        entry.receipt = std::mem::take(&mut entry.receipt).vetted(&origin, courier.destination)?;
         if entry.receipt.finish()? {
             courier.settle(entry)?;
             unsettled = None;
         }
     }
     // Opening clears the staging area, so it must follow the renames above.
-    let last = opened.map_or_else(|| courier.destination.open(origin), Ok)?;
+    let last = opened.map_or_else(|| courier.destination.open(&origin), Ok)?;
     courier.transactional = last.is_some();
+    if let Some(findings) = findings {
+        if let Some(reason) = disagreement(&findings, courier, unsettled.as_ref()) {
+            unsettled = None;
+            let newest = findings.newest.max(courier.consumer.last_batch);
+            send_everything_again(courier, newest, reason, options, progress)?;
+        }
+        claim(findings, courier, progress)?;
+    }
     match (unsettled, last) {
         (None, None) => Ok(()),
         (Some(entry), None) => repeat(source, courier, entry, restrictions),
         (Some(entry), Some(last)) if entry.batch == last => courier.settle(&entry),
         (None, Some(last)) if last == courier.consumer.delivered_batch => Ok(()),
+        (Some(_), Some(last)) if last == courier.consumer.delivered_batch => {
+            courier.consumer.commit(courier.books, &courier.consumer.settle(&BTreeMap::new()))
+        }
         (_, Some(last)) => {
-            let Courier { books, consumer, .. } = courier;
-            let mut writes = consumer.settle(&BTreeMap::new());
-            if last != consumer.delivered_batch {
-                progress(Progress::Note(
-                    "the source or the copy was restored, or the copy dropped, so every table is sent again".into(),
-                ));
-                writes.extend(Subscription::of(*books, &consumer.name)?.values().map(|own| own.request_resend(true)));
-            }
-            (consumer.delivered_batch, consumer.last_batch) = (last, last.max(consumer.last_batch));
-            consumer.commit(*books, &writes)
+            let reason = "the source or the copy was restored, or the copy dropped or adopted";
+            send_everything_again(courier, last, reason, options, progress)
         }
     }
+}
+
+/// Why the files that a directory or bucket has had may not add up to what the source believes it delivered.
+fn disagreement(findings: &Findings, courier: &Courier<'_>, unsettled: Option<&JournalEntry>) -> Option<&'static str> {
+    let Consumer { last_batch, delivered_batch, .. } = courier.consumer;
+    // A directory keeps its staging folder until the batch is purged, so a kill alone never leaves this.
+    let published = |entry: &JournalEntry| courier.destination.directory().is_some() && entry.batch == findings.newest;
+    match findings.writer {
+        Writer::Other => Some("another source, consumer or installation of rowtap wrote the earlier files"),
+        Writer::Clone(batch) if batch != last_batch && batch != delivered_batch => {
+            Some("this source and the one that wrote the earlier files have diverged")
+        }
+        _ if findings.newest > last_batch || unsettled.is_some_and(published) => {
+            Some("the source has no record of the newest batch that was delivered, as after a restore or drop-consumer")
+        }
+        _ => None,
+    }
+}
+
+/// Drops any batch in doubt, and goes on from the destination's batch `last` with a resend of each table.
+fn send_everything_again(
+    courier: &mut Courier<'_>,
+    last: i64,
+    reason: &str,
+    options: &Options,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<()> {
+    // A source that was restored from before the consumer existed has no subscriptions yet.
+    enrol::tables(courier, options, None)?;
+    progress(Progress::Note(format!("{reason}, so every table is sent again")));
+    let Courier { books, consumer, .. } = courier;
+    let mut positions = BTreeMap::new();
+    if last > consumer.last_batch {
+        // The run log then keeps the span of time in which delivered changes may have been undone.
+        positions = Consumer::positions(*books, &consumer.name, None)?;
+        let cause = "the destination was ahead of the source, as after a restore";
+        positions.values_mut().for_each(|position| position.gap_reason = Some(cause.into()));
+    }
+    let mut writes = consumer.settle(&positions);
+    writes.extend(Subscription::of(*books, &consumer.name)?.values().map(|own| own.request_resend(true)));
+    let moved = Consumer { delivered_batch: last, last_batch: last.max(consumer.last_batch), ..consumer.clone() };
+    // If this fails, the run log must not store the new numbers without the resend.
+    moved.commit(*books, &writes).map(|()| *consumer = moved)?;
+    crash_point("resend-recorded");
+    Ok(())
+}
+
+/// Marks the directory or bucket as the consumer's, and then has the source remember it.
+fn claim(findings: Findings, courier: &mut Courier<'_>, progress: &mut dyn FnMut(Progress<'_>)) -> Result<()> {
+    let Courier { books, consumer, destination, .. } = courier;
+    let Some(store) = destination.file_store() else { return Ok(()) };
+    let location = store.location();
+    if !findings.claim(store, consumer.delivered_batch)? {
+        progress(Progress::Warning(format!(
+            "{location}/.rowtap cannot be read, so a restored or cloned source would go unnoticed; allow s3:GetObject on it"
+        )));
+    }
+    if consumer.holder.location.as_ref() != Some(&location) {
+        consumer.holder.location = Some(location);
+        consumer.commit(*books, &[consumer.enrol(false)])?;
+    }
+    Ok(())
 }
 
 /// Some of the batch may have arrived. The same events under the same number let the consumer drop repeats.

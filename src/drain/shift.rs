@@ -57,24 +57,35 @@ impl Shift<'_> {
         for warning in capture::outdated::warnings(&*books, &format, &captures) {
             progress(Progress::Warning(warning));
         }
-        let origin = Origin::new(format.source_id, address.place()?, &options.consumer, books.implicit_schema());
-        let (consumer, opened) = enrol::consumer(&mut *books, destination, &origin, options, progress)?;
-        let (mut source, unlogged) = (connect()?, Summary::default());
+        let mut source = connect()?;
+        let restrictions = Restrictions::resolve(&mut *source, &options.declared)?;
+        let origin = Origin::new(address, &mut *books, format.source_id, &options.consumer)?;
+        let (consumer, enrolment) = enrol::consumer(&mut *books, destination, origin, options, progress)?;
         let courier = Courier::new(&mut *books, destination, consumer, options.batch_size, address.has_one_writer())?;
-        let (wanted, restrictions) = (Vec::new(), Restrictions::resolve(&mut *source, &options.declared)?);
+        let (wanted, unlogged, is_new) = (Vec::new(), Summary::default(), enrolment.origin.first);
         let mut shift =
             Shift { source: &mut *source, courier, options, progress, wanted, restrictions, unlogged, since };
 
-        // A new consumer may find batches of its own there, if the source was restored from before it began.
-        if opened.flatten().is_some_and(|last| last > 0) {
-            enrol::tables(&mut shift.courier, options, None)?;
-        }
-        let worked =
-            recovery::recover(shift.source, &mut shift.courier, &origin, opened, &shift.restrictions, shift.progress)
-                .and_then(|()| shift.passes(total));
+        let worked = recovery::recover(
+            shift.source,
+            &mut shift.courier,
+            enrolment,
+            options,
+            &shift.restrictions,
+            shift.progress,
+        )
+        .and_then(|()| shift.passes(total));
         if worked.is_err() {
             let rest = std::mem::take(&mut shift.courier.summary);
             shift.count(&rest, total);
+        }
+        let refused = match &worked {
+            Ok(()) => !total.attention.is_empty(),
+            Err(error) => Passing::of(error).is_none(),
+        };
+        // A consumer that cannot be removed is logged like any other, so that `status` shows it.
+        if is_new && refused && total.batches == 0 && shift.withdraw().unwrap_or(false) {
+            return worked;
         }
         match shift.log(worked.as_ref().err()) {
             Err(error) if worked.is_ok() && !Passing::is_busy(&error) => Err(error),
@@ -154,7 +165,7 @@ impl Shift<'_> {
     fn pass(&mut self, watch: Option<&Watch>) -> Result<Summary> {
         let Self { source, courier, options, progress, wanted, restrictions, .. } = self;
         let (started, piece_size) = (Instant::now(), courier.piece_size());
-        courier.rejected.clear();
+        courier.begin_pass();
         let mut gaps = Vec::new();
         let (read, waited) = Pipeline::run(courier, options, |pipeline| {
             Drain::new(*source, Packer::new(pipeline, piece_size), &options.consumer, wanted, restrictions, *progress)
@@ -180,6 +191,16 @@ impl Shift<'_> {
             summary.attention.extend(remarks.rejected.into_iter().map(|rejected| (rejected.table, rejected.reason)));
         }
         Ok(summary)
+    }
+
+    /// Removes a new consumer that has received nothing, so that it holds no backlog.
+    fn withdraw(&mut self) -> Result<bool> {
+        let withdrawn = capture::withdraw(self.courier.books, &self.courier.consumer)?;
+        if withdrawn {
+            let name = &self.options.consumer;
+            (self.progress)(Progress::Note(format!("nothing was delivered, so the new consumer {name} was not kept")));
+        }
+        Ok(withdrawn)
     }
 
     fn count(&mut self, pass: &Summary, total: &mut Summary) {

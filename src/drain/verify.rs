@@ -23,6 +23,8 @@ pub struct VerifyRequest {
     /// Names or patterns. With none, the consumer's tables.
     pub tables: Vec<String>,
     pub repair: bool,
+    /// As [`Options::adopt`](super::Options::adopt).
+    pub adopt: bool,
     /// The tables of `rowtap.toml`.
     pub declared: BTreeMap<String, Declared>,
 }
@@ -39,11 +41,12 @@ pub fn verify(
     let format = Format::load(source)?;
     let (mut captures, mut own) = (Vec::new(), BTreeMap::new());
     let source_id = format.as_ref().map_or(String::new(), |format| format.source_id.clone());
-    let origin = Origin::new(source_id, address.place()?, consumer, source.implicit_schema());
+    let mut origin = Origin { adopt: request.adopt, ..Origin::new(address, source, source_id, consumer)? };
     if format.is_some() {
-        Consumer::load(source, Some(consumer))?
-            .iter()
-            .try_for_each(|stored| enrol::check_tie(stored, copy, &origin))?;
+        let consumers = Consumer::load(source, None)?;
+        origin.consumers = consumers.iter().map(|stored| stored.name.clone()).collect();
+        let stored = consumers.iter().find(|stored| stored.name == *consumer);
+        stored.map_or(Ok(()), |stored| enrol::check_tie(stored, copy, &origin))?;
         (captures, own) = (Capture::load(source, None)?, Subscription::of(source, consumer)?);
     }
     let restrictions = &Restrictions::resolve(source, &request.declared)?;

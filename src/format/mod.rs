@@ -13,14 +13,14 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Batch, Part};
 
 /// Output is handed on in pieces of about this size, so that a batch is never held twice.
 const PIECE_BYTES: usize = 256 << 10;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
     /// One JSON object a line
@@ -34,7 +34,7 @@ pub enum Format {
     Debezium,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Compression {
     #[default]
@@ -44,7 +44,7 @@ pub enum Compression {
 }
 
 /// A format, and the compression around it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Encoding {
     pub(crate) format: Format,
     pub(crate) compression: Compression,

@@ -8,7 +8,7 @@ crate::tests! {
     [SQLITE, POSTGRES, MYSQL].concat() => [a_schema_without_rows_can_be_uninstalled, a_schema_without_rows_is_captured_as_before],
 }
 
-fn restore_elsewhere(db: &Database) -> Database {
+pub fn restore_elsewhere(db: &Database) -> Database {
     let mut restored = Database::new(&db.server);
     let program = match db.engine {
         Engine::Sqlite => {

@@ -9,12 +9,14 @@ use url::Url;
 
 use crate::crash::{AtLeastOnce, torment};
 use crate::database::Database;
+use crate::restores::{Backup, clone};
 use crate::rowtap::{Outcome, load};
 use crate::server::{POSTGRES, SQLITE};
+use crate::upgrade::released;
 
 crate::tests! {
     [SQLITE, POSTGRES].concat() => [a_bucket_gets_every_change_under_stable_names],
-    SQLITE => [an_upload_that_is_killed_halfway_is_made_again, a_wrong_bucket_or_key_takes_nothing],
+    SQLITE => [an_upload_that_is_killed_halfway_is_made_again, a_wrong_bucket_or_key_takes_nothing, a_prefix_notices_a_restore_and_refuses_others, a_prefix_keeps_its_format_after_an_upgrade],
 }
 
 /// Points the database's commands at the server, and returns the URL of a prefix of its own.
@@ -28,7 +30,7 @@ fn prepare(db: &mut Database) -> String {
     format!("s3:/{}/{}", url.path(), db.name)
 }
 
-/// Takes them out, by their paths under the prefix.
+/// Takes out all but the marker, by their paths under the prefix.
 fn objects(db: &Database, url: &str) -> BTreeMap<String, Vec<u8>> {
     let configured = |builder: AmazonS3Builder, (name, value): &(&str, String)| {
         builder.with_config(name.to_lowercase().parse().unwrap(), value)
@@ -43,7 +45,8 @@ fn objects(db: &Database, url: &str) -> BTreeMap<String, Vec<u8>> {
         .unwrap();
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let mut objects = BTreeMap::new();
-        for object in store.list(Some(&db.name.as_str().into())).try_collect::<Vec<_>>().await.unwrap() {
+        let listed = store.list(Some(&db.name.as_str().into())).try_collect::<Vec<_>>().await.unwrap();
+        for object in listed.iter().filter(|object| object.location.filename() != Some(".rowtap")) {
             let bytes = store.get(&object.location).await.unwrap().bytes().await.unwrap();
             objects.insert(object.location.as_ref().split_once('/').unwrap().1.to_owned(), bytes.into());
             store.delete(&object.location).await.unwrap();
@@ -96,4 +99,47 @@ fn a_wrong_bucket_or_key_takes_nothing(db: &mut Database) {
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     with("AWS_ENDPOINT_URL", &format!("http://{closed}")).exits(75);
     assert_eq!(db.status()["consumers"], serde_json::json!([]));
+}
+
+fn a_prefix_notices_a_restore_and_refuses_others(db: &mut Database) {
+    let url = prepare(db);
+    db.sql("create table t(id int primary key); insert into t values (1)");
+    db.rowtap("install t").exits(0);
+    let drain = |db: &Database, day, flags| db.rowtap(&format!("drain --to {url}/{day} {flags}"));
+    let delivered = |db: &Database, day| {
+        drain(db, day, "").exits(0);
+        download(db, &url);
+        load(&db.path("bucket").join(day)).into_iter().map(|event| event.op).collect::<Vec<_>>().join(" ")
+    };
+    let before_the_consumer = Backup::of(db);
+    assert_eq!(delivered(db, "monday"), "snapshot");
+    for (mut backup, day) in [(Backup::of(db), "wednesday"), (before_the_consumer, "tuesday")] {
+        db.sql("insert into t values (2)");
+        let killed =
+            Outcome::of(db.command(&format!("drain --to {url}/tuesday")).env("ROWTAP_CRASH_AT", "published-marker"));
+        assert_eq!((killed.exit, delivered(db, "tuesday")), (None, "insert".into()));
+        backup.restore(db);
+        assert_eq!(delivered(db, day), "truncate snapshot");
+    }
+
+    drain(db, "tuesday", "--consumer other").exits(1).says("--consumer default");
+    drain(db, "tuesday", "--format csv").exits(1).says("holds jsonl, not csv");
+    db.rowtap("status").exits(0).says(&format!("{url}/tuesday"));
+    let mut clone = clone(db);
+    clone.environment = db.environment.clone();
+    drain(&clone, "tuesday", "").exits(1).says("is a clone");
+    drain(&clone, "tuesday", "--adopt").exits(0).says("no changes");
+    drain(db, "tuesday", "").exits(1).says("was adopted by");
+}
+
+fn a_prefix_keeps_its_format_after_an_upgrade(db: &mut Database) {
+    let url = prepare(db);
+    db.sql("create table t(id int primary key)");
+    released(db, |db| {
+        db.rowtap("install t").exits(0);
+        db.sql("insert into t values (1)");
+        db.rowtap(&format!("drain --to {url} --format debezium --compression gzip")).exits(0);
+    });
+    db.rowtap(&format!("drain --to {url}")).exits(0).says("no changes");
+    db.rowtap("status").exits(0).says("as debezium with gzip");
 }

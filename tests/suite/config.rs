@@ -172,13 +172,13 @@ fn a_row_that_leaves_its_filter_is_deleted(db: &mut Database) {
 
 fn a_filter_that_cannot_work_is_refused(db: &mut Database) {
     db.sql("create table t(id int primary key, v int, secret int)");
-    for (filter, cause) in [
-        ("1 / v > 0", "compares columns with constants"),
-        ("secret = 1", "no captured column"),
-        ("v = 'x'", "cannot be compared"),
-        ("v = 1; drop", "goes on"),
+    for (filter, exit, cause) in [
+        ("1 / v > 0", 2, "compares columns with constants"),
+        ("secret = 1", 1, "no captured column"),
+        ("v = 'x'", 1, "cannot be compared"),
+        ("v = 1; drop", 2, "goes on"),
     ] {
-        db.rowtap(&format!("install t --exclude-column t.secret --where \"t={filter}\"")).exits(1).says(cause);
+        db.rowtap(&format!("install t --exclude-column t.secret --where \"t={filter}\"")).exits(exit).says(cause);
     }
     db.install("t --where t=v=1");
     db.sql("alter table t rename column v to w; insert into t values (1, 2, 0)");

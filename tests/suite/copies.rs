@@ -134,7 +134,7 @@ fn a_table_of_someone_elses_is_refused_or_adopted(copy: &mut Database) {
     db.rowtap(&format!("verify --to {}", copy.as_destination())).exits(0);
 
     let other = source(schema);
-    other.copy_to(copy, "").exits(3).says("another source or consumer feeds");
+    other.copy_to(copy, "").exits(3).says("feeds");
     other.copy_to(copy, "--adopt").exits(0);
     assert_eq!(copy.rows("select id, v from t"), ["0 4", "1 5"]);
 }

@@ -117,7 +117,11 @@ fn a_directory_gets_every_change_once_and_in_order(db: &mut Database) {
     assert_eq!(replay.rows("notes").count(), notes.len() + 60);
     assert!(!replay.resent.contains("accounts"), "a table with a key started over");
     let left = db.path("changes").read_dir().unwrap().map(|entry| entry.unwrap().file_name());
-    assert_eq!(left.filter(|name| name.as_encoded_bytes().starts_with(b".")).count(), 0, "staging was left behind");
+    assert_eq!(
+        left.filter(|name| name.as_encoded_bytes().starts_with(b".staging")).count(),
+        0,
+        "staging was left behind"
+    );
     db.conclude(&mut replay);
 }
 

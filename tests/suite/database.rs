@@ -175,7 +175,8 @@ impl Database {
         let mut command = Command::new(self.server.bin.as_ref()?.join(program));
         match (self.engine, Url::parse(&self.url)) {
             (Engine::MySql | Engine::MariaDb, Ok(url)) => command
-                .args(["--no-defaults", "-h", url.host_str()?, "-P", &url.port()?.to_string(), "-u", url.username()])
+                .args(["--no-defaults", "--protocol=tcp"])
+                .args(["-h", url.host_str()?, "-P", &url.port()?.to_string(), "-u", url.username()])
                 .args([&format!("--password={}", url.password()?), &self.name]),
             _ => command.arg(&self.url),
         };

@@ -40,7 +40,7 @@ fn a_wrong_name_gets_the_near_match(db: &mut Database) {
     db.rowtap("install orders --exclude-column orders.id").exits(1).says("--key");
     db.rowtap("install orders recent").exits(1).says("is a view");
     db.rowtap("install 'x*'").exits(1).says("no table matches");
-    db.rowtap("install").exits(1).says("--all");
+    db.rowtap("install").exits(2).says("--all");
     assert_eq!(db.traces(), [""; 0]);
     db.rowtap("install ORDERS").exits(0);
     db.rowtap("resend order").exits(1).says("did you mean");
@@ -58,7 +58,10 @@ fn a_full_disk_keeps_the_batch(db: &mut Database) {
     limited.args(["-c", "trap '' XFSZ; ulimit -f 100; exec \"$@\"", "-", env!("CARGO_BIN_EXE_rowtap"), "drain"]);
     limited.args(["--source", &db.url, "--to"]).arg(db.path("out"));
     Outcome::of(&mut limited).exits(1).says("cannot write to").says("stays in the source");
-    assert_eq!(db.path("out").read_dir().unwrap().count(), 0);
+    assert_eq!(
+        db.path("out").read_dir().unwrap().map(|file| file.unwrap().file_name()).collect::<Vec<_>>(),
+        [".rowtap"]
+    );
     db.rowtap("drain --to out").exits(0);
     replay.apply_all(&load(&db.path("out")));
     db.conclude(&mut replay);
@@ -151,6 +154,7 @@ fn wrong_usage_exits_2_and_leaves_no_trace(db: &mut Database) {
     for (command, remedy) in [
         ("drain --to - --format parquet", "Parquet needs files"),
         ("drain --to out --format parquet --compression gzip", "leave --compression out"),
+        ("drain --to - --adopt", "--adopt is for"),
         ("drain --exec ' '", "the command is empty"),
         ("drain --to s3://", "s3://BUCKET/PREFIX"),
         ("drain --to s3://key:test-password@lake/shop", "s3://BUCKET/PREFIX"),
@@ -165,6 +169,12 @@ fn wrong_usage_exits_2_and_leaves_no_trace(db: &mut Database) {
         ("verify --to mysql://etl@127.0.0.1:1/dwh --schema raw", "no schemas"),
         ("verify --to sqlite:copy.db --repair --store v", "--store takes"),
         ("verify --to out", "must be a database"),
+        ("install --exclude-column v", "takes TABLE.COLUMN"),
+        ("install --exclude-column '*.v'", "not the pattern"),
+        ("install --exclude-column t.v --include-column t.v", "choose one"),
+        ("install --key t", "takes TABLE=COLUMN"),
+        ("install --where t", "takes TABLE=CONDITION"),
+        ("install --where 't=v >'", "where a constant belongs"),
         ("resend t --consumer 'a b'", "letters, digits"),
         ("drop-consumer 'a b'", "letters, digits"),
     ] {

@@ -109,7 +109,7 @@ fn parquet_gathers_large_files_of_one_shape_in_duckdb(db: &mut Database) {
         Outcome::of(db.command("drain --to lost --format parquet").env("ROWTAP_CRASH_AT", "journalled")).exit,
         None
     );
-    let number = files(db, "lost")[0].to_str().unwrap().rsplit('-').next().unwrap().to_owned();
+    let number = files(db, "lost").last().unwrap().to_str().unwrap().rsplit('-').next().unwrap().to_owned();
     std::fs::remove_dir_all(db.path("lost")).unwrap();
     db.rowtap("drain --to out --format parquet").exits(0);
     let summary = |path: &PathBuf| {

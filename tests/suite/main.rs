@@ -32,10 +32,12 @@ mod pairs;
 mod postgres;
 mod relay;
 mod replay;
+mod restores;
 mod rights;
 mod rowtap;
 mod server;
 mod session;
+mod sharing;
 mod sqlite;
 mod sqlserver;
 mod upgrade;
@@ -136,7 +138,9 @@ fn main() -> std::process::ExitCode {
         nesting::tests(),
         owners::tests(),
         postgres::tests(),
+        restores::tests(),
         rights::tests(),
+        sharing::tests(),
         sqlite::tests(),
         sqlserver::tests(),
         upgrade::tests(),

@@ -20,7 +20,7 @@ crate::tests! {
 }
 
 /// Runs `act` with the released binary in place of today's.
-fn released<T>(db: &mut Database, act: impl FnOnce(&mut Database) -> T) -> T {
+pub fn released<T>(db: &mut Database, act: impl FnOnce(&mut Database) -> T) -> T {
     let today = std::mem::replace(&mut db.binary, crate::variable("released").unwrap().into());
     let result = act(db);
     db.binary = today;

@@ -1,12 +1,13 @@
-//! `verify`. The database of each test keeps the copy.
+//! `verify`.
 
 use crate::copies::source;
 use crate::database::Database;
 use crate::rowtap::Outcome;
-use crate::server::ALL;
+use crate::server::{ALL, SQLITE};
 
 crate::tests! {
-    ALL => [differences_are_listed_and_repaired_but_not_pending_changes, a_table_with_no_triggers_is_loaded_and_merged],
+    ALL => [differences_are_listed_and_repaired_but_not_pending_changes, a_table_with_no_triggers_is_loaded_and_merged, a_source_with_no_install_is_known_at_another_address],
+    SQLITE => [a_repair_goes_on_after_an_upgrade],
 }
 
 fn verify(db: &Database, copy: &Database, arguments: &str) -> Outcome {
@@ -58,4 +59,43 @@ fn a_table_with_no_triggers_is_loaded_and_merged(copy: &mut Database) {
         ["B 2 0", "a 1 0", "a 3 1"]
     );
     assert_eq!(db.traces(), [""; 0]);
+}
+
+/// As [`verify`], under a host name of its own where this user may set one.
+fn verify_from_another_host(db: &Database, copy: &Database, arguments: &str) -> Outcome {
+    let as_host = || {
+        let mut command = std::process::Command::new("unshare");
+        command.args(["--uts", "sh", "-c", "hostname another-host && exec \"$@\"", "-"]);
+        command
+    };
+    if !as_host().arg("true").output().is_ok_and(|output| output.status.success()) {
+        return verify(db, copy, arguments);
+    }
+    let to = copy.as_destination();
+    Outcome::of(as_host().arg(&db.binary).args(["verify", "--source", &db.url, "--to", &to]).args(arguments.split(' ')))
+}
+
+fn a_source_with_no_install_is_known_at_another_address(db: &mut Database) {
+    let (copy, mut other) = (Database::sqlite(), Database::new(&db.server));
+    for db in [&mut *db, &mut other] {
+        db.sql("create table t(id int primary key); insert into t values (1)");
+    }
+    verify(db, &copy, "--repair t").exits(0);
+    db.sql("insert into t values (2)");
+    verify_from_another_host(db, &copy, "--repair t").exits(0);
+    crate::sharing::readdress(db);
+    db.sql("insert into t values (3)");
+    verify(db, &copy, "--repair").exits(0);
+    verify(&other, &copy, "--repair t").exits(3).says("--adopt");
+    assert_eq!(copy.rows("select id from t"), ["1", "2", "3"]);
+}
+
+fn a_repair_goes_on_after_an_upgrade(db: &mut Database) {
+    let copy = Database::sqlite();
+    db.sql("create table t(id int primary key); insert into t values (1)");
+    crate::upgrade::released(db, |db| verify(db, &copy, "--repair t").exits(0));
+    verify(db, &copy, "--repair t").exits(0);
+    db.sql("insert into t values (2)");
+    verify_from_another_host(db, &copy, "--repair t").exits(0);
+    assert_eq!(copy.rows("select id from t"), ["1", "2"]);
 }

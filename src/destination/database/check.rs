@@ -79,10 +79,15 @@ impl Check<'_> {
 impl Database {
     pub(crate) fn open_to_check(&mut self, origin: &Origin, repair: bool) -> Result<()> {
         let mut link = self.connect(origin, repair)?;
-        let free = link.db.lock(&format!("verify-{}", origin.token))?;
+        link.registry.recognise(&mut *link.db, origin)?;
+        let free = link.db.lock(&format!("verify-{}", link.registry.feed))?;
         ensure!(free, Passing::Busy("another verify is running; try again when it has finished".into()));
         link.registry.load(&mut *link.db)?;
-        link.registry.read_copies(&mut *link.db, None)?;
+        if repair {
+            link.db.transact(|db| link.registry.admit(db, origin, &self.place))?;
+        } else {
+            link.registry.read_copies(&mut *link.db, None)?;
+        }
         self.link = Some(link);
         Ok(())
     }

@@ -121,7 +121,7 @@ impl Fitter<'_> {
         db.execute(&db.create_table(table, &slots)).map(drop).with_context(|| format!("cannot create {table}"))
     }
 
-    fn is_present(&self, table: &TableName) -> bool {
+    pub fn is_present(&self, table: &TableName) -> bool {
         self.link.present.contains_key(&folded(&*self.link.db, table))
     }
 
@@ -129,14 +129,20 @@ impl Fitter<'_> {
         if self.alter { self.link.registry.save(&mut *self.link.db, copy) } else { Ok(()) }
     }
 
+    /// Where the source's table of that name is copied to.
+    pub fn copy_name(&self, source: &TableName) -> TableName {
+        let named = |schema: &String| self.options.schema.is_none() && !matches!(&**schema, "public" | "dbo");
+        let schema =
+            self.link.registry.schema.clone().map(|usual| source.schema.clone().filter(named).unwrap_or(usual));
+        TableName { schema, name: format!("{}{}", self.options.prefix, source.name) }
+    }
+
     /// The record of the table that `stream` goes to, if it may.
     fn claim(&mut self, stream: &Stream, key: &[String]) -> Result<Copy> {
         let Link { db, registry, origin, .. } = &*self.link;
         let schema = stream.table.schema.clone().filter(|_| origin.implicit_schema.is_none());
         let source = TableName { schema, name: stream.table.name.clone() };
-        let named = |schema: &String| self.options.schema.is_none() && !matches!(&**schema, "public" | "dbo");
-        let schema = registry.schema.clone().map(|usual| source.schema.clone().filter(named).unwrap_or(usual));
-        let table = TableName { schema, name: format!("{}{}", self.options.prefix, source.name) };
+        let table = self.copy_name(&source);
         let apart = "give it a consumer of its own, with --table and --prefix";
         ensure!(
             db.name_fits(&table.name),
@@ -164,22 +170,19 @@ impl Fitter<'_> {
             ..Copy::default()
         };
         let may_adopt = (self.options.adopt && !self.link.is_source) || !self.alter;
-        let remedy = if self.link.is_source {
-            "use --prefix or --schema"
-        } else {
-            "use --prefix or --schema, or take it over with --adopt"
-        };
         let copy = match known {
-            Some(copy) if !self.is_present(&table) => return Ok(Copy { stale: copy.feed == fresh.feed, ..fresh }),
+            Some(copy) if !self.is_present(&table) => {
+                return Ok(Copy { stale: copy.feed == fresh.feed, earlier_feeds: copy.earlier_feeds.clone(), ..fresh });
+            }
             None if !self.is_present(&table) => return Ok(fresh),
             Some(copy) if copy.feed == fresh.feed => {
                 ensure!(copy.source == source, "{} and this table would both be {table}; {apart}", copy.source);
                 copy.clone()
             }
-            Some(copy) if may_adopt => Copy { feed: fresh.feed, source, stale: true, ..copy.clone() },
-            Some(_) => bail!("another source or consumer feeds {table}; {remedy}"),
+            Some(copy) if self.may_take_over(copy) || !self.alter => self.taken_over(copy, source),
+            Some(copy) => bail!(self.refusal(copy)),
             None if may_adopt => return self.adopt(fresh),
-            None => bail!("{table} exists, and rowtap did not create it; {remedy}"),
+            None => bail!("{table} exists, and rowtap did not create it; {}", self.remedy()),
         };
         let name = copy.mode.to_possible_value().map_or(String::new(), |mode| mode.get_name().to_owned());
         ensure!(

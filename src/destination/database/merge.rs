@@ -337,7 +337,12 @@ pub(crate) fn exercise(db: &mut dyn Source, table: &crate::model::Table) {
     let stream = Stream { capture: 1, database: None, table: name.clone(), columns, key: (0..key.len()).collect() };
     let slots = stream.columns.iter().map(|column| Slot::new(&column.name, Type::of(column))).collect_vec();
     let mut registry = super::Registry::new(name.schema.clone(), "feed".into());
-    _ = (registry.load(db), registry.take_over(db), registry.advance(db, 1), registry.hold(db));
+    _ = (
+        registry.load(db),
+        registry.take_over(db, &Default::default(), ""),
+        registry.advance(db, 1),
+        registry.hold(db),
+    );
     _ = (
         db.filled(name),
         db.replace_table(name, name),

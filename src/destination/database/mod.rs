@@ -8,6 +8,7 @@ mod check;
 mod fitting;
 mod layout;
 mod merge;
+mod ownership;
 mod reduce;
 mod registry;
 
@@ -91,13 +92,13 @@ impl Database {
     }
 
     fn connect(&self, origin: &Origin, create: bool) -> Result<Link> {
-        let own_file = self.address.has_one_writer() && origin.place == self.place;
+        let own_file = self.address.has_one_writer() && origin.identity.place == self.place;
         ensure!(!own_file, "a SQLite file cannot keep a copy of itself; name another file");
         let mut db = if create { self.address.connect_or_create() } else { self.address.connect() }?;
         db.limit_silence(self.options.timeout);
         let installed = crate::bookkeeping::Format::load(&mut *db).ok().flatten();
         let is_source =
-            origin.place == self.place || installed.is_some_and(|format| format.source_id == origin.source_id);
+            origin.identity.place == self.place || installed.is_some_and(|format| format.source_id == origin.source_id);
         let schema = db.start_copying()?;
         ensure!(
             schema.is_some() || self.options.schema.is_none(),
@@ -180,10 +181,14 @@ impl Destination for Database {
         self.link = None;
         let mut link = self.connect(origin, true)?;
         link.registry.load(&mut *link.db).with_context(|| format!("cannot keep a copy in {}", self.place))?;
-        let last = link.registry.take_over(&mut *link.db)?;
+        let last = link.registry.take_over(&mut *link.db, origin, &self.place)?;
         link.fitter(&self.options, true).review()?;
         self.link = Some(link);
         Ok(Some(last))
+    }
+
+    fn claim_tables(&mut self, tables: &[TableName]) -> Result<Vec<super::Contested>> {
+        self.contested(tables)
     }
 
     fn wanted_again(&self) -> Vec<TableName> {

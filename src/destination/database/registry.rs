@@ -1,4 +1,4 @@
-//! rowtap's two tables in a destination: the last batch of each feed, and what each copy is.
+//! rowtap's two tables in a destination: the last batch of each feed, and records of each copy and of each feed's owner.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Mode;
 use super::fitting::folded;
+use crate::destination::Origin;
+use crate::destination::owner::Owner;
 use crate::dialect::sql::{Sql, sql};
 use crate::dialect::{COPY_STEM, Filled, Slot, Source};
 use crate::fault::Passing;
@@ -26,6 +28,9 @@ const MIGRATIONS: &[Migration] = &[Registry::create_tables];
 pub(super) struct Copy {
     /// The token of the consumer that feeds it.
     pub feed: String,
+    /// The tokens of those from which `--adopt` has taken it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_feeds: Vec<String>,
     pub source: TableName,
     pub table: TableName,
     pub mode: Mode,
@@ -76,11 +81,23 @@ pub(super) struct Registry {
     holder: i64,
     /// Of every feed, by folded name.
     pub copies: BTreeMap<TableName, Copy>,
+    /// By feed. One that rowtap 0.1 wrote has none until its next drain.
+    pub owners: BTreeMap<String, Owner>,
+}
+
+/// An owner's record has this and its feed's token as its id. It shares the table of the copies' records, so that a
+/// role which was granted rowtap's two tables needs no further grant.
+const OWNER_ID: &str = "of_";
+
+/// Keeps the owner's fields apart from those of a copy, as which rowtap 0.1 reads every record.
+#[derive(Serialize, Deserialize)]
+struct OwnerRecord {
+    owner: Owner,
 }
 
 impl Registry {
     pub fn new(schema: Option<String>, feed: String) -> Self {
-        Self { schema, feed, batch: 0, holder: fastrand::i64(0..), copies: BTreeMap::new() }
+        Self { schema, feed, batch: 0, holder: fastrand::i64(0..), copies: BTreeMap::new(), owners: BTreeMap::new() }
     }
 
     fn name(&self, stem: &str) -> TableName {
@@ -104,6 +121,19 @@ impl Registry {
         let (feeds, own) = self.feeds(db);
         Ok(self.exists(db, "feeds")?
             && !db.query(&format!("SELECT 1 FROM {feeds} WHERE {own} AND batch > 0"))?.is_empty())
+    }
+
+    /// Takes the token under which a source with no rowtap installed, and so with no id, has written here before.
+    pub fn recognise(&mut self, db: &mut dyn Source, origin: &Origin) -> Result<()> {
+        if origin.source_id.is_empty() && self.exists(db, "tables")? {
+            self.read_copies(db, None)?;
+            let known = self.owners.iter().find(|(_, owner)| owner.source_id.is_empty() && owner.is(origin));
+            let by_host_name = Some(origin.token_by_host_name()).filter(|token| {
+                !self.owners.contains_key(token) && self.copies.values().any(|copy| copy.feed == *token)
+            });
+            self.feed = known.map(|(feed, _)| feed.clone()).or(by_host_name).unwrap_or(origin.token.clone());
+        }
+        Ok(())
     }
 
     /// Creates the tables and this feed's row, or brings them up to date, if need be.
@@ -159,27 +189,56 @@ impl Registry {
             self.own().filter(|copy| Some(&*copy.source.name) == of).map(|copy| copy.id(db)).chain([sql!("NULL")]);
         let ids = Sql::list(ids);
         let filter = if of.is_some() { sql!("id IN ({ids})") } else { sql!("1 = 1") };
-        for record in
-            db.query(&format!("SELECT record FROM {} WHERE {filter}", db.qualified(&self.name("tables"))))?.concat()
-        {
-            let copy: Copy = serde_json::from_str(&record.unwrap_or_default())
-                .with_context(|| format!("a row of {} is damaged; restore it from a backup", self.name("tables")))?;
-            self.copies.insert(folded(db, &copy.table), copy);
+        let tables = self.name("tables");
+        let damaged = || format!("a row of {tables} is damaged; restore it from a backup");
+        for row in db.query(&format!("SELECT id, record FROM {} WHERE {filter}", db.qualified(&tables)))? {
+            let [id, record] = [0, 1].map(|index| row[index].as_deref().unwrap_or_default());
+            if let Some(feed) = id.strip_prefix(OWNER_ID) {
+                let OwnerRecord { owner } = serde_json::from_str(record).with_context(damaged)?;
+                self.owners.insert(feed.to_owned(), owner);
+            } else {
+                let copy: Copy = serde_json::from_str(record).with_context(damaged)?;
+                self.copies.insert(folded(db, &copy.table), copy);
+            }
         }
         Ok(())
     }
 
-    /// Waits for a killed drain's last commit, and returns the last batch.
-    pub fn take_over(&mut self, db: &mut dyn Source) -> Result<i64> {
+    /// Waits for a killed drain's last commit, and returns the last batch. `place` names the destination.
+    pub fn take_over(&mut self, db: &mut dyn Source, origin: &Origin, place: &str) -> Result<i64> {
         let (feeds, own) = self.feeds(db);
         db.transact(|db| {
-            db.execute(&format!("UPDATE {feeds} SET holder = {} WHERE {own}", self.holder))?;
+            self.set_holder(db, &self.feed).context("another rowtap is writing or verifying this copy")?;
             let last = db.query(&format!("SELECT batch FROM {feeds} WHERE {own}"))?.concat().pop().flatten();
             self.batch = last.unwrap_or_default().parse()?;
-            Ok(())
-        })
-        .context("another rowtap is writing or verifying this copy")?;
-        self.read_copies(db, None).map(|()| self.batch)
+            self.admit(db, origin, place)
+        })?;
+        Ok(self.batch)
+    }
+
+    /// Reads all records, and makes `origin` the feed's owner. A clone of the source has the same token, and is refused
+    /// here. Must run in a transaction.
+    pub fn admit(&mut self, db: &mut dyn Source, origin: &Origin, place: &str) -> Result<()> {
+        self.read_copies(db, None)?;
+        let stored = self.owners.get(&self.feed);
+        let owner = match stored.filter(|_| self.own().next().is_some()) {
+            Some(stored) => stored.successor(origin, &format!("the copy in {place}"))?,
+            None => Owner::of(origin),
+        };
+        if stored.is_some_and(|stored| !stored.is(origin)) {
+            self.set_holder(db, &self.feed)?;
+        }
+        if stored != Some(&owner) {
+            let id = db.literal(&format!("{OWNER_ID}{}", self.feed));
+            self.write_record(db, &id, &OwnerRecord { owner })?;
+        }
+        Ok(())
+    }
+
+    /// Any other drain that has `feed` open can then commit nothing.
+    fn set_holder(&self, db: &mut dyn Source, feed: &str) -> Result<()> {
+        let (feeds, feed) = (self.feeds(db).0, db.literal(feed));
+        db.execute(&format!("UPDATE {feeds} SET holder = {} WHERE feed = {feed}", self.holder)).map(drop)
     }
 
     /// Keeps drains out until the transaction ends.
@@ -204,7 +263,11 @@ impl Registry {
     /// Must run in a transaction.
     pub fn write(&self, db: &mut dyn Source, copy: &Copy) -> Result<()> {
         let id = copy.id(db);
-        let (tables, record) = (db.qualified(&self.name("tables")), db.literal(&serde_json::to_string(copy)?));
+        self.write_record(db, &id, copy)
+    }
+
+    fn write_record(&self, db: &mut dyn Source, id: &Sql, record: &impl Serialize) -> Result<()> {
+        let (tables, record) = (db.qualified(&self.name("tables")), db.literal(&serde_json::to_string(record)?));
         db.execute(&format!("DELETE FROM {tables} WHERE id = {id}"))?;
         db.execute(&format!("INSERT INTO {tables} VALUES ({id}, {record})")).map(drop)
     }
@@ -212,7 +275,11 @@ impl Registry {
     pub fn save(&mut self, db: &mut dyn Source, copy: &Copy) -> Result<()> {
         let name = folded(db, &copy.table);
         if self.copies.get(&name) != Some(copy) {
-            db.transact(|db| self.write(db, copy))?;
+            let ousted = self.copies.get(&name).filter(|earlier| earlier.feed != copy.feed);
+            db.transact(|db| {
+                ousted.iter().try_for_each(|earlier| self.set_holder(db, &earlier.feed))?;
+                self.write(db, copy)
+            })?;
             self.copies.insert(name, copy.clone());
         }
         Ok(())

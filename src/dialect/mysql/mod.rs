@@ -30,7 +30,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::address::{is_local, parameter};
 use super::driver::{Driver, Server};
 use super::sql::{Sql, sql};
-use super::{Session, TextRows};
+use super::{Fingerprint, Session, TextRows};
 use crate::bookkeeping::{Book, Field, Write};
 use crate::fault::{Passing, usage};
 use crate::model::{ChangeTable, Column, Extent};
@@ -196,6 +196,16 @@ impl MySql {
 impl Session for MySql {
     fn implicit_schema(&self) -> Option<String> {
         Some(self.database.clone())
+    }
+
+    /// Nothing is common to a server and its replicas. MariaDB has `server_uid`, and only in its later releases.
+    fn fingerprint(&mut self) -> Result<Fingerprint> {
+        let mut server = self.db.texts::<2>(
+            "SHOW GLOBAL VARIABLES WHERE variable_name IN ('server_uuid', 'server_uid', 'hostname', 'port', 'datadir')",
+        )?;
+        server.sort();
+        let instance = format!("{} {}", server.concat().join(" "), self.database);
+        Ok(Fingerprint { instance, lineage: self.database.clone() })
     }
 
     fn now(&mut self) -> Result<i64> {

@@ -3,6 +3,7 @@
 mod apply;
 mod catalog;
 mod ddl;
+mod fingerprint;
 mod layouts;
 mod lock;
 mod read;
@@ -114,6 +115,10 @@ impl Session for Postgres {
 
     fn database(&self) -> Option<String> {
         Some(self.database.clone())
+    }
+
+    fn fingerprint(&mut self) -> Result<super::Fingerprint> {
+        fingerprint::read(&mut self.db)
     }
 
     fn now(&mut self) -> Result<i64> {

@@ -15,9 +15,10 @@ mod types;
 mod wiring;
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, ToSql};
@@ -25,7 +26,7 @@ use sea_query::{IntoTableRef, SqliteQueryBuilder, TableRef};
 
 use self::lock::FileLock;
 use super::sql::{Sql, sql};
-use super::{Session, Target, TextRows};
+use super::{Fingerprint, Session, Target, TextRows};
 use crate::bookkeeping::{Book, Field, Write};
 use crate::fault::Passing;
 use crate::model::{Committed, Extent};
@@ -134,6 +135,14 @@ fn pause(tries: i32, at_most: Duration) -> bool {
 impl Session for Sqlite {
     fn implicit_schema(&self) -> Option<String> {
         None
+    }
+
+    /// A device's number can change at a reboot, so the time of the file's creation stands in for it where there is one.
+    fn fingerprint(&mut self) -> Result<Fingerprint> {
+        let file = self.path.metadata()?;
+        let created = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let instance = format!("{} {}", file.ino(), created.map_or(file.dev().into(), |time| time.as_nanos()));
+        Ok(Fingerprint { instance, lineage: String::new() })
     }
 
     fn now(&mut self) -> Result<i64> {

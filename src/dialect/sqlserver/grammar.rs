@@ -89,7 +89,7 @@ fn exercise(source: &mut SqlServer, table: &Table) {
     let (names, taken) = (std::slice::from_ref(&name), &Taken { runs: vec![(20, 30)], steps: Vec::new() });
     _ = (source.now(), source.lock("a"), source.unlock("a"), source.list(), source.describe(names), source.restored());
     _ = (source.own_tables(), source.own_triggers(Some(names)), source.check(&[table]), source.hazard(&[&name]));
-    _ = source.grants("r");
+    _ = (source.grants("r"), source.fingerprint());
     _ = (source.blockers(names), source.is_unique(&name, &[table.columns[0].name.clone()]), source.estimate(table));
     _ = (
         source.select(Book::Captures, &["id"], None),

@@ -21,7 +21,7 @@ use itertools::Itertools;
 
 use self::link::{Link, Tds};
 use super::sql::{Sql, sql};
-use super::{Session, TextRows};
+use super::{Fingerprint, Session, TextRows};
 use crate::bookkeeping::{Book, Field, Write};
 use crate::model::{Extent, TableName};
 
@@ -63,6 +63,11 @@ enum Isolation {
     Locks,
 }
 
+pub(super) fn host(login: &Login) -> String {
+    let address = login.config(None).get_addr();
+    address.rsplit_once(':').map_or(&*address, |(host, _)| host).to_owned()
+}
+
 impl SqlServer {
     pub fn connect(login: &Login, password: Option<String>) -> Result<Self> {
         let mut db: Box<dyn Link> = Box::new(Tds::connect(login.config(password), login.place(), SESSION.render()?)?);
@@ -94,6 +99,13 @@ impl Session for SqlServer {
 
     fn database(&self) -> Option<String> {
         Some(self.database.clone())
+    }
+
+    fn fingerprint(&mut self) -> Result<Fingerprint> {
+        let query = "SELECT CAST(SERVERPROPERTY('ServerName') AS nvarchar(128)), database_id, \
+                     CONVERT(nvarchar(30), create_date, 126) FROM sys.databases WHERE name = DB_NAME()";
+        let server = self.db.texts::<3>(query)?.concat().join(" ");
+        Ok(Fingerprint { instance: format!("{server} {}", self.database), lineage: self.database.clone() })
     }
 
     fn now(&mut self) -> Result<i64> {

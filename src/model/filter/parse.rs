@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
@@ -13,6 +13,7 @@ use sqlparser::tokenizer::Token;
 use wildmatch::WildMatchPattern;
 
 use super::{Constant, Test};
+use crate::fault::usage;
 use crate::format::typed;
 use crate::model::{Column, Type};
 
@@ -22,11 +23,11 @@ const LONGEST: usize = 100_000;
 const DEEPEST: usize = 100;
 
 pub(super) fn condition(text: &str, columns: &[Column]) -> Result<Test> {
-    ensure!(text.len() <= LONGEST, "it is longer than {LONGEST} bytes");
-    let mut reader = Reader { tokens: Parser::new(&GenericDialect).try_with_sql(text)?, columns };
+    ensure!(text.len() <= LONGEST, usage(format!("it is longer than {LONGEST} bytes")));
+    let mut reader = Reader { tokens: Parser::new(&GenericDialect).try_with_sql(text).map_err(usage)?, columns };
     let test = reader.any_of(0)?;
     let rest = reader.tokens.peek_token();
-    ensure!(rest == Token::EOF, "it goes on at `{rest}`; {FORMS}");
+    ensure!(rest == Token::EOF, usage(format!("it goes on at `{rest}`; {FORMS}")));
     Ok(test)
 }
 
@@ -49,7 +50,7 @@ impl Reader<'_> {
     }
 
     fn term(&mut self, depth: usize) -> Result<Test> {
-        ensure!(depth <= DEEPEST, "its parentheses and NOTs are nested more than {DEEPEST} deep");
+        ensure!(depth <= DEEPEST, usage(format!("its parentheses and NOTs are nested more than {DEEPEST} deep")));
         if self.tokens.parse_keyword(Keyword::NOT) {
             Ok(negated_if(true, self.term(depth + 1)?))
         } else if self.tokens.consume_token(&Token::LParen) {
@@ -126,7 +127,7 @@ impl Reader<'_> {
     fn column(&mut self) -> Result<usize> {
         ensure!(self.is_at_column(), self.unexpected("a column"));
         let name = self.tokens.parse_identifier()?.value;
-        ensure!(self.tokens.peek_token() != Token::LParen, "it calls the function {name}; {FORMS}");
+        ensure!(self.tokens.peek_token() != Token::LParen, usage(format!("it calls the function {name}; {FORMS}")));
         let exact = self.columns.iter().position(|column| column.name == name);
         let found = exact.or_else(|| self.columns.iter().position(|column| column.name.eq_ignore_ascii_case(&name)));
         found
@@ -186,10 +187,10 @@ impl Reader<'_> {
 }
 
 fn misplaced(found: &Token, wanted: &str) -> anyhow::Error {
-    match found {
-        Token::EOF => anyhow!("it ends where {wanted} belongs; {FORMS}"),
-        found => anyhow!("it has `{found}` where {wanted} belongs; {FORMS}"),
-    }
+    usage(match found {
+        Token::EOF => format!("it ends where {wanted} belongs; {FORMS}"),
+        found => format!("it has `{found}` where {wanted} belongs; {FORMS}"),
+    })
 }
 
 fn negated_if(negated: bool, test: Test) -> Test {
