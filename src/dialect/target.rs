@@ -12,7 +12,7 @@ use crate::format::typed::{self, Typed};
 use crate::model::{TableName, Type, Value, Values};
 
 /// A column of a table that rowtap writes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Slot {
     pub name: String,
     #[serde(rename = "type")]
@@ -28,11 +28,45 @@ pub struct Slot {
     /// That of an adopted table's key, whose index serves only a join under the same.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collation: Option<String>,
+    /// The most characters of text, or bytes of a binary value, that it holds. Without it, there is no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub length: Option<u32>,
+    /// The source's column, as it last was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourceColumn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retired: Option<Retired>,
+}
+
+/// What a copy remembers of a source's column, chiefly to know it under another name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceColumn {
+    pub id: Option<i16>,
+    /// Among the columns that are delivered, from 0.
+    pub place: usize,
+    pub declared: String,
+    #[serde(rename = "type")]
+    pub of: Type,
+    /// Deletes lack its value.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
+}
+
+/// The state of a column that the source no longer sends.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Retired {
+    /// It becomes null in each row that changes.
+    Dropped,
+    /// As `Dropped`, and the values that remain should be erased.
+    Excluded,
+    /// It is not written any more, since it is empty or gone, or takes no null.
+    Closed,
 }
 
 impl Slot {
     pub fn new(name: &str, of: Type) -> Self {
-        Self { name: name.to_owned(), of, array: false, loose: false, key: None, collation: None }
+        Self { name: name.to_owned(), of, ..Self::default() }
     }
 
     /// It holds text or bytes of any length.
@@ -98,6 +132,34 @@ impl Filled {
     }
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForeignKey {
+    pub name: String,
+    pub table: TableName,
+    pub parent: TableName,
+    /// Each of the table's columns, with the parent's column that it refers to.
+    pub columns: Vec<(String, String)>,
+    /// A transaction may ask for it to be checked at its end.
+    pub deferrable: bool,
+}
+
+impl ForeignKey {
+    /// From rows of a key's name, whether it is deferrable, and the schema, table and column of the child and then of
+    /// the parent. The rows of one key come together.
+    pub(super) fn parse(rows: TextRows) -> Vec<Self> {
+        let text = |field: &Option<String>| field.clone().unwrap_or_default();
+        let table = |fields: &[Option<String>]| TableName { schema: fields[0].clone(), name: text(&fields[1]) };
+        let key = |rows: &[Vec<Option<String>>]| Self {
+            name: text(&rows[0][0]),
+            deferrable: text(&rows[0][1]) == "1",
+            table: table(&rows[0][2..]),
+            parent: table(&rows[0][5..]),
+            columns: rows.iter().map(|row| (text(&row[4]), text(&row[7]))).collect(),
+        };
+        rows.chunk_by(|a, b| a[..4] == b[..4]).map(key).collect()
+    }
+}
+
 /// In a joined statement, the table that is written is `t` and the other is `s`.
 pub trait Target {
     fn ident(&self, name: &str) -> Sql;
@@ -109,6 +171,12 @@ pub trait Target {
     }
 
     fn query(&mut self, sql: &str) -> Result<TextRows>;
+
+    /// Whether `select` gives any row.
+    fn exists(&mut self, select: &str) -> Result<bool> {
+        let answer = self.query(&format!("SELECT CASE WHEN EXISTS ({select}) THEN 1 ELSE 0 END"))?;
+        Ok(answer.concat() == [Some("1".to_owned())])
+    }
 
     /// Returns how many rows it matched, if the engine says so.
     fn execute(&mut self, sql: &str) -> Result<Option<u64>>;
@@ -133,6 +201,14 @@ pub trait Target {
         true
     }
 
+    /// How much of a column's [`Slot::length`] the text takes.
+    fn text_length(&self, text: &str) -> usize {
+        text.chars().count()
+    }
+
+    /// Removes the [`Slot::length`] of the columns that cannot have theirs in a table of these.
+    fn limit_lengths(&self, slots: &mut [Slot]);
+
     fn type_name(&self, slot: &Slot) -> Sql;
 
     fn create_schema(&mut self, _name: &str) -> Result<()> {
@@ -144,6 +220,24 @@ pub trait Target {
     fn add_column(&self, table: &TableName, slot: &Slot) -> String;
 
     fn retype_column(&mut self, table: &TableName, slot: &Slot) -> Result<()>;
+
+    /// The views that keep a column's type from being changed, unless the engine's own error names them.
+    fn views_on(&mut self, _table: &TableName, _column: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn rename_column(&self, table: &TableName, old: &str, new: &str) -> String {
+        format!("ALTER TABLE {} RENAME COLUMN {} TO {}", self.qualified(table), self.ident(old), self.ident(new))
+    }
+
+    /// The names of the table's columns that take a null.
+    fn nullable(&mut self, table: &TableName) -> Result<Vec<String>>;
+
+    /// All of the database's.
+    fn foreign_keys(&mut self) -> Result<Vec<ForeignKey>>;
+
+    /// The statements between which a transaction may break `key`. They may suspend other keys too.
+    fn suspend(&self, key: &ForeignKey) -> [String; 2];
 
     /// Drops `table`, and gives its name to `other`, as one step.
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()>;

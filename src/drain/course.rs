@@ -77,6 +77,9 @@ impl Course {
         if !tally::agree(sent, &audit.tally, &rows.stream.columns) {
             return Ok(Some("its rows changed without firing a trigger"));
         }
+        // A copy learns from this empty part that a column was excluded or renamed, though no row has changed.
+        packer.make_room(Some(&rows.stream), None)?;
+        packer.part(&rows.stream);
         tap.position.facts.extend(audit.facts);
         tap.position.suspect = audit.suspect;
         if !audit.suspect {

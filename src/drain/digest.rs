@@ -56,7 +56,7 @@ fn header_of_format_1(stream: &Stream) -> String {
             storage.type_id
         )
     };
-    let Stream { capture, database, table, columns, key } = stream;
+    let Stream { capture, database, table, columns, key, .. } = stream;
     format!(
         "Stream {{ capture: {capture}, database: {database:?}, table: TableName {{ schema: {:?}, name: {:?} }}, \
          columns: [{}], key: {key:?} }}",
@@ -117,6 +117,7 @@ mod tests {
             table: TableName::bare("t"),
             columns: vec![column],
             key: vec![0],
+            ..Stream::default()
         };
         let (mut batch, mut part) = (Batch::default(), Part::new(&Arc::new(stream)));
         batch.images.push(Value::Integer(5));

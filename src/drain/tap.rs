@@ -211,6 +211,7 @@ impl Tap {
             table,
             key: key.collect::<Option<_>>()?,
             columns,
+            excluded: self.shape().with_ids(&self.survey.settings.excluded),
         };
         self.filter(&stream).is_ok().then(|| Arc::new(stream))
     }

@@ -104,6 +104,7 @@ impl Verifier<'_> {
         tap.start_over(false);
         let (stream, now) = (tap.stream(), self.source.now()?);
         copy.check(&stream, repair, now, &mut |check| {
+            tap.start_over(false);
             self.rows(&mut tap, check)?;
             if self.capture.is_none() {
                 return Ok(());

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Column, Images, Span, TableName, Values};
+use super::{Column, Images, Shape, Span, TableName, Values};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,7 +29,7 @@ impl Op {
 }
 
 /// One table under one shape.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stream {
     pub(crate) capture: i64,
     /// The name of the source's database, if it has one.
@@ -38,6 +38,16 @@ pub struct Stream {
     pub columns: Vec<Column>,
     /// Indexes into `columns`; empty if the table has no key.
     pub key: Vec<usize>,
+    /// The name of each column that the user has excluded, and its id if it has one.
+    pub(crate) excluded: Vec<(String, Option<i16>)>,
+}
+
+impl Shape {
+    /// For [`Stream::excluded`].
+    pub(crate) fn with_ids(&self, names: &[String]) -> Vec<(String, Option<i16>)> {
+        let id = |name: &String| self.columns.iter().find(|column| column.name == *name)?.id;
+        names.iter().map(|name| (name.clone(), id(name))).collect()
+    }
 }
 
 impl Stream {

@@ -14,6 +14,7 @@ mod credentials;
 mod database;
 mod delivery;
 mod differential;
+mod evolving;
 mod faults;
 mod following;
 mod formats;
@@ -21,6 +22,7 @@ mod gaps;
 mod installing;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod linked;
 mod locks;
 mod model;
 mod modes;
@@ -123,6 +125,7 @@ fn main() -> std::process::ExitCode {
         credentials::tests(),
         delivery::tests(),
         differential::tests(),
+        evolving::tests(),
         faults::tests(),
         following::tests(),
         formats::tests(),
@@ -130,6 +133,7 @@ fn main() -> std::process::ExitCode {
         installing::tests(),
         #[cfg(feature = "kafka")]
         kafka::tests(),
+        linked::tests(),
         locks::tests(),
         model::tests(),
         modes::tests(),

@@ -4,17 +4,19 @@
 //! beside the copy, and the server joins the two. Drains wait meanwhile, so whatever the copy lacks of the
 //! source's changes is still pending there, and the keys of those are left out.
 
+use std::fmt;
+
 use anyhow::{Context, Result, ensure};
 
 use super::layout::{self, GONE, Handle, Layout};
 use super::merge::{LACKING, Merge};
 use super::registry::Copy;
-use super::{Database, Link, Mode};
+use super::{Database, Link, Mode, columns};
 use crate::destination::Origin;
 use crate::dialect::Slot;
 use crate::dialect::sql::{Sql, sql};
 use crate::fault::Passing;
-use crate::model::{Batch, Op, Stream, TableName, Type};
+use crate::model::{Batch, Op, Part, Stream, TableName, Type};
 
 /// How many differing keys are listed for a table.
 const LISTED: usize = 20;
@@ -39,6 +41,16 @@ impl Differences {
     }
 }
 
+/// A value is longer than its column is declared to be. This stream has room for it.
+#[derive(Debug)]
+struct Outgrown(Stream);
+
+impl fmt::Display for Outgrown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a value of {} is longer than its column", self.0.table)
+    }
+}
+
 /// Takes the source's rows, and then its pending changes.
 pub(crate) struct Check<'a> {
     options: &'a super::CopyOptions,
@@ -54,11 +66,22 @@ impl Check<'_> {
     pub fn rows(&mut self, batch: &Batch, unique: bool) -> Result<()> {
         self.rows += batch.events();
         batch.parts.iter().try_for_each(|part| {
+            self.ensure_room(batch, part)?;
             let layout = &Layout::new(&*self.link.db, &self.copy, &part.stream);
             Merge::new(&mut *self.link.db, layout, &self.copy, unique)
                 .onto(Some(self.table.clone()))
                 .events(&batch.images, &part.events)
         })
+    }
+
+    /// The scratch table cannot be widened in the open transaction.
+    fn ensure_room(&mut self, batch: &Batch, part: &Part) -> Result<()> {
+        let (db, mut copy) = (&*self.link.db, self.copy.clone());
+        let Some(stream) = columns::stretched(db, part, &batch.images) else { return Ok(()) };
+        columns::widen(db, &mut copy, &stream, &self.options.store)?;
+        let fits = copy.slots.iter().zip(&self.copy.slots).all(|(new, old)| db.type_name(new) == db.type_name(old));
+        ensure!(fits, Outgrown(stream));
+        Ok(())
     }
 
     pub fn pending(&mut self, batch: &Batch) -> Result<()> {
@@ -97,8 +120,27 @@ impl Database {
         self.link.iter().flat_map(|link| link.registry.own()).map(|copy| copy.source.clone()).collect()
     }
 
-    /// `now` is the source's clock.
+    /// `now` is the source's clock. `fill` is called again if the columns had to be widened.
     pub(crate) fn check(
+        &mut self,
+        stream: &Stream,
+        repair: bool,
+        now: i64,
+        fill: &mut dyn FnMut(&mut Check<'_>) -> Result<()>,
+    ) -> Result<Differences> {
+        let mut stream = stream.clone();
+        loop {
+            let Outgrown(wider) = match self.compare(&stream, repair, now, fill) {
+                Err(error) => error.downcast()?,
+                found => return found,
+            };
+            for (column, wider) in stream.columns.iter_mut().zip(wider.columns) {
+                (column.logical, column.length) = (column.logical.join(wider.logical), column.length.max(wider.length));
+            }
+        }
+    }
+
+    fn compare(
         &mut self,
         stream: &Stream,
         repair: bool,

@@ -1,9 +1,10 @@
-//! Creates, adopts and widens tables. Every step can be taken again after a crash.
+//! Creates and adopts tables, and makes them fit a stream. Every step can be taken again after a crash.
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use itertools::Itertools;
 
+use super::columns;
 use super::layout::{self, is_named};
 use super::registry::{Copy, Shadow};
 use super::{CopyOptions, Link, Mode};
@@ -11,7 +12,7 @@ use crate::capture::naming::{self, Word};
 use crate::dialect::{Slot, Target};
 use crate::model::{Column, Stream, Table, TableName, Type};
 
-const START_OVER: &str = "rename or drop that table, and the next drain sends it whole";
+pub(super) const START_OVER: &str = "rename or drop that table, and the next drain sends it whole";
 
 pub(super) struct Fitter<'a> {
     pub link: &'a mut Link,
@@ -66,9 +67,13 @@ impl Fitter<'_> {
     pub fn fit(&mut self, stream: &Stream, begins: bool) -> Result<Option<Copy>> {
         let key = stream.key_names();
         let mut copy = self.claim(stream, &key)?;
-        let (before, exists) = (copy.clone(), self.is_present(&copy.table));
-        self.widen(&mut copy, stream)?;
+        let exists = self.is_present(&copy.table);
         self.check_names(&copy, stream, &key)?;
+        if exists && self.alter {
+            self.rename_columns(&mut copy, stream)?;
+        }
+        let before = copy.clone();
+        self.widen(&mut copy, stream)?;
         let keeps_versions = matches!(copy.mode, Mode::SoftDelete | Mode::History);
         ensure!(
             !keeps_versions || !key.is_empty(),
@@ -81,8 +86,12 @@ impl Fitter<'_> {
             self.save(&copy)?;
             self.create(&copy.table, &copy, &key, layout::of_mode(copy.mode, stream))?;
             self.link.present.insert(folded(&*self.link.db, &copy.table), copy.table.clone());
-        } else if copy.slots != before.slots && self.alter {
-            self.alter_tables(&mut copy, &before, stream)?;
+        } else if self.alter {
+            if copy.slots != before.slots {
+                self.link.reviewed.remove(&copy.table);
+                self.alter_tables(&mut copy, &before, stream)?;
+            }
+            self.tend_retired(&mut copy)?;
         }
         let rekeyed = copy.mode != Mode::Append && copy.key != key;
         ensure!(
@@ -99,13 +108,11 @@ impl Fitter<'_> {
         (copy.stale, copy.hashed) = (!begins && (copy.stale || unusable || rehashed), names);
         if begins && copy.mode != Mode::Append {
             let db = &mut *self.link.db;
-            let occupied =
-                format!("SELECT CASE WHEN EXISTS (SELECT 1 FROM {}) THEN 1 ELSE 0 END", db.qualified(&copy.table));
-            let shadowed = rekeyed || (exists && db.query(&occupied)?.concat() == [Some("1".to_owned())]);
+            let shadowed = rekeyed || (exists && db.exists(&format!("SELECT 1 FROM {}", db.qualified(&copy.table)))?);
             if shadowed || copy.shadow.is_some() {
                 db.execute(&format!("DROP TABLE IF EXISTS {}", db.qualified(&copy.shadow_name())))?;
             }
-            copy.shadow = shadowed.then(|| Shadow { key: key.clone(), complete: false });
+            copy.shadow = shadowed.then(|| Shadow { key: key.clone(), complete: false, waiting: None });
             if shadowed {
                 self.create(&copy.shadow_name(), &copy, &key, Vec::new())?;
             }
@@ -125,7 +132,7 @@ impl Fitter<'_> {
         self.link.present.contains_key(&folded(&*self.link.db, table))
     }
 
-    fn save(&mut self, copy: &Copy) -> Result<()> {
+    pub fn save(&mut self, copy: &Copy) -> Result<()> {
         if self.alter { self.link.registry.save(&mut *self.link.db, copy) } else { Ok(()) }
     }
 
@@ -221,31 +228,7 @@ impl Fitter<'_> {
 
     /// Changes the record alone.
     pub fn widen(&self, copy: &mut Copy, stream: &Stream) -> Result<()> {
-        let stores: Vec<_> = self.options.store.iter().map(|argument| stored_as(argument)).try_collect()?;
-        for column in &stream.columns {
-            let path = stream.table.schema.iter().chain([&stream.table.name, &column.name]).collect_vec();
-            let means = |words: &[Word]| {
-                words.iter().rev().zip(path.iter().rev()).all(|(word, name)| word.matches(name, false))
-            };
-            let chosen = stores.iter().rfind(|(words, _)| means(words)).map(|(_, of)| *of);
-            let needed =
-                Slot { array: column.array, loose: column.is_loose(), ..Slot::new(&column.name, Type::of(column)) };
-            let place = copy.slots.iter().position(|slot| is_named(&*self.link.db, &slot.name, &column.name));
-            let place = place.unwrap_or_else(|| {
-                copy.slots.push(needed.clone());
-                copy.slots.len() - 1
-            });
-            let slot = &mut copy.slots[place];
-            if let Some(of) = chosen {
-                (slot.of, slot.array, slot.loose) = (of, false, false);
-                copy.stored = copy.stored.iter().chain([&slot.name]).unique().cloned().collect();
-            } else if slot.array != needed.array && !copy.stored.contains(&slot.name) {
-                (slot.of, slot.array) = (Type::Text, false);
-            } else if !copy.stored.contains(&slot.name) {
-                slot.of = slot.of.join(needed.of);
-            }
-        }
-        Ok(())
+        columns::widen(&*self.link.db, copy, stream, &self.options.store)
     }
 
     fn check_names(&self, copy: &Copy, stream: &Stream, key: &[String]) -> Result<()> {
@@ -271,68 +254,4 @@ impl Fitter<'_> {
         }
         Ok(())
     }
-
-    fn alter_tables(&mut self, copy: &mut Copy, before: &Copy, stream: &Stream) -> Result<()> {
-        // The engine's text for the values that are there is not the source's.
-        let recast = |(new, old): (&Slot, &Slot)| {
-            (new.of, new.array) != (old.of, old.array) && matches!(new.of, Type::Text | Type::Binary)
-        };
-        copy.stale |= copy.mode != Mode::Append && copy.slots.iter().zip(&before.slots).any(recast);
-        let shadow = copy.shadow.as_ref().map(|shadow| (copy.shadow_name(), shadow.key.clone(), Vec::new()));
-        for (name, key, extra) in
-            [(copy.table.clone(), copy.key.clone(), layout::of_mode(copy.mode, stream))].into_iter().chain(shadow)
-        {
-            let (table, adopted) = (self.describe(&name)?, copy.adopted.is_some() && name == copy.table);
-            let db = &mut *self.link.db;
-            let (slots, earlier) = (
-                layout::keyed(db, copy, copy.slots.clone(), &key).0,
-                layout::keyed(db, before, before.slots.clone(), &key).0,
-            );
-            for slot in slots.iter().chain(&extra) {
-                let Some(column) = table.columns.iter().find(|column| is_named(db, &column.name, &slot.name)) else {
-                    let add = db.add_column(&name, &Slot { key: None, ..slot.clone() });
-                    let generated = copy
-                        .adopted
-                        .iter()
-                        .flat_map(|filled| &filled.generated)
-                        .any(|name| is_named(db, name, &slot.name));
-                    if !(adopted && generated) {
-                        db.execute(&add).with_context(|| format!("cannot add the column {} to {name}", slot.name))?;
-                    }
-                    continue;
-                };
-                if adopted {
-                    ensure!(
-                        !would_round(column, slot),
-                        "column {} of {name} is {}, which would round the source's values; widen it",
-                        slot.name,
-                        column.declared
-                    );
-                    let own = copy.slots.iter_mut().find(|own| own.name == slot.name).filter(|_| slot.key.is_some());
-                    own.into_iter().for_each(|own| own.collation.clone_from(&column.storage.collation));
-                } else if earlier.iter().any(|old| old.name == slot.name && db.type_name(old) != db.type_name(slot)) {
-                    db.retype_column(&name, slot).with_context(|| {
-                        format!("column {} of {name} must be widened by hand, or else {START_OVER}", slot.name)
-                    })?;
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Servers refuse a number that is too large, but round one that is too fine.
-fn would_round(column: &Column, slot: &Slot) -> bool {
-    use Type::{Date, Decimal, Double, Instant, Integer, Real, Time, Timestamp, Unsigned};
-    !column.is_loose()
-        && match (Type::of(column), slot.of) {
-            (Decimal(Some((_, has))), Decimal(needs)) => needs.is_none_or(|(_, needs)| needs > has),
-            (Integer | Unsigned, Decimal(needs)) => needs.is_none_or(|(_, needs)| needs > 0),
-            (Integer | Unsigned | Decimal(_), Real | Double) | (Real, Double) => true,
-            (Real | Double, Integer | Unsigned | Decimal(_)) | (Date, Timestamp(_) | Instant(_)) => true,
-            (Time(has) | Timestamp(has) | Instant(has), Time(needs) | Timestamp(needs) | Instant(needs)) => {
-                needs.min(6) > has
-            }
-            _ => false,
-        }
 }

@@ -2,7 +2,7 @@
 
 use super::Mode;
 use super::registry::Copy;
-use crate::dialect::{Slot, Target};
+use crate::dialect::{Retired, Slot, Target};
 use crate::format::flat;
 use crate::model::{Stream, Type};
 
@@ -37,6 +37,8 @@ pub(super) struct Layout<'a> {
     /// The stream's columns, and then the handle's.
     pub row: Vec<Slot>,
     pub handle: Handle,
+    /// The columns that the source no longer sends, which become null in a row that changes.
+    pub cleared: Vec<String>,
 }
 
 impl<'a> Layout<'a> {
@@ -45,7 +47,11 @@ impl<'a> Layout<'a> {
         let slot = |name: &str| copy.slots.iter().find(|slot| is_named(db, &slot.name, name)).cloned();
         let data = stream.columns.iter().filter_map(|column| slot(&column.name)).collect();
         let (row, handle) = keyed(db, copy, data, &stream.key_names());
-        Self { stream, row, handle }
+        let is_cleared = |slot: &&Slot| {
+            matches!(slot.retired, Some(Retired::Dropped | Retired::Excluded)) && !copy.key.contains(&slot.name)
+        };
+        let cleared = copy.slots.iter().filter(is_cleared).map(|slot| slot.name.clone()).collect();
+        Self { stream, row, handle, cleared }
     }
 
     /// The slots that tell rows apart, but for the number of a row without a key.
@@ -60,6 +66,11 @@ impl<'a> Layout<'a> {
 
 pub(super) fn is_named(db: &dyn Target, a: &str, b: &str) -> bool {
     a == b || (db.folds_case() && a.to_lowercase() == b.to_lowercase())
+}
+
+/// Whether the server computes the column, in a table that was adopted.
+pub(super) fn is_generated(db: &dyn Target, copy: &Copy, slot: &Slot) -> bool {
+    copy.adopted.iter().flat_map(|filled| &filled.generated).any(|name| is_named(db, name, &slot.name))
 }
 
 /// Marks the `key` among the `slots`, and adds the handle's.

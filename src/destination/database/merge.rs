@@ -20,8 +20,8 @@ pub(super) const LACKING: u8 = 2;
 pub(super) struct Merge<'a> {
     pub db: &'a mut dyn Source,
     pub layout: &'a Layout<'a>,
-    table: TableName,
-    mode: Mode,
+    pub table: TableName,
+    pub mode: Mode,
     adopted: Option<Filled>,
     /// Rows that must be new go straight into the table.
     direct: bool,
@@ -184,7 +184,9 @@ impl<'a> Merge<'a> {
             false => self.of("s", slot),
         };
         let changing = self.written().filter(|slot| slot.key.is_none() && !identity.contains(&slot.name));
-        let values = changing.map(|slot| (self.db.ident(&slot.name), set(slot))).chain(set_extra).collect_vec();
+        let cleared = self.layout.cleared.iter().map(|name| (self.db.ident(name), sql!("NULL")));
+        let values =
+            changing.map(|slot| (self.db.ident(&slot.name), set(slot))).chain(cleared).chain(set_extra).collect_vec();
         let updates =
             wanted != Some(0) && !values.is_empty() && (self.layout.handle != Handle::Hash || counts.is_none());
         let update = self.db.update_joined(&table, &stage, &values, &sql!("{on} AND {chosen}"));
@@ -262,22 +264,22 @@ impl<'a> Merge<'a> {
         Err(Rejected { table: stream.table.clone(), reason }.into())
     }
 
-    fn run(&mut self, statement: String) -> Result<()> {
+    pub fn run(&mut self, statement: String) -> Result<()> {
         self.db.execute(&statement).map(drop)
     }
 
-    fn update_stage(&mut self, column: &str, value: &Sql, filter: &str) -> Result<()> {
+    pub fn update_stage(&mut self, column: &str, value: &Sql, filter: &str) -> Result<()> {
         self.run(format!("UPDATE {} SET {column} = {value} WHERE {filter}", self.stage()))
     }
 
     /// A value from the copy's rows that have the identity of the stage's row.
-    fn lookup(&self, value: &Sql, filter: &str) -> Sql {
+    pub fn lookup(&self, value: &Sql, filter: &str) -> Sql {
         let on = self.joined("t", self.db.ident(&self.db.stage().name).as_str(), self.layout.identity());
         sql!("(SELECT {value} FROM {} AS t WHERE {on}{filter})", self.db.qualified(&self.table))
     }
 
     /// An adopted table's index may take two keys for one, so those are also compared exactly.
-    fn joined<'s>(&self, left: &str, right: &str, slots: impl Iterator<Item = &'s Slot>) -> Sql {
+    pub fn joined<'s>(&self, left: &str, right: &str, slots: impl Iterator<Item = &'s Slot>) -> Sql {
         let equal = |slot: &Slot| {
             let (left, right) = (self.of(left, slot), self.of(right, slot));
             if slot.collation.is_some() {
@@ -315,7 +317,7 @@ impl<'a> Merge<'a> {
             .filter(move |slot| !generated.iter().any(|name| layout::is_named(self.db, name, &slot.name)))
     }
 
-    fn stage_slots(&self) -> Vec<Slot> {
+    pub fn stage_slots(&self) -> Vec<Slot> {
         [self.layout.row.clone(), layout::of_stage(self.mode)].concat()
     }
 
@@ -331,11 +333,21 @@ impl<'a> Merge<'a> {
 /// Sends every kind of statement that a copy of `table` can need, whatever the answers.
 #[cfg(test)]
 pub(crate) fn exercise(db: &mut dyn Source, table: &crate::model::Table) {
+    use crate::dialect::ForeignKey;
     use crate::model::{Op, Stream};
     let key = table.keys.first().map(|key| key.columns.clone()).unwrap_or_default();
     let (name, columns) = (&table.name, table.columns.clone());
-    let stream = Stream { capture: 1, database: None, table: name.clone(), columns, key: (0..key.len()).collect() };
-    let slots = stream.columns.iter().map(|column| Slot::new(&column.name, Type::of(column))).collect_vec();
+    let stream = Stream { table: name.clone(), columns, key: (0..key.len()).collect(), ..Stream::default() };
+    let slots = stream
+        .columns
+        .iter()
+        .map(|column| Slot { length: column.length, ..Slot::new(&column.name, Type::of(column)) })
+        .collect_vec();
+    let columns = vec![(slots[0].name.clone(), slots[0].name.clone())];
+    let foreign_key =
+        ForeignKey { name: "k".into(), table: name.clone(), parent: name.clone(), columns, deferrable: false };
+    _ = (db.nullable(name), db.foreign_keys(), db.execute(&db.rename_column(name, "a", "b")));
+    db.suspend(&foreign_key).iter().for_each(|statement| _ = db.execute(statement));
     let mut registry = super::Registry::new(name.schema.clone(), "feed".into());
     _ = (
         registry.load(db),
@@ -372,6 +384,7 @@ pub(crate) fn exercise(db: &mut dyn Source, table: &crate::model::Table) {
             .and(merge.apply_stage(Some((1, 1))))
             .and(merge.apply_stage(None))
             .unwrap();
+        super::linked::exercise(&mut merge, &copy, &foreign_key);
         super::check::differences(&mut merge).unwrap();
         super::check::compared_and_pending(&mut merge, name).unwrap();
     }

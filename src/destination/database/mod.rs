@@ -2,12 +2,17 @@
 //!
 //! `registry` remembers what was copied where, and `fitting` makes the tables fit the source's, outside the
 //! transaction, since MySQL's DDL would commit it. Then `reduce` turns events into rows, and `merge` applies
-//! those as a set. A table that is sent again fills a shadow, whose differences are merged when it is whole.
+//! those as a set. A table that is sent again fills a shadow, whose differences are merged when it is whole. Adopted
+//! tables with foreign keys take their rows later, as `linked` explains.
 
+mod altering;
 mod check;
+mod columns;
 mod fitting;
 mod layout;
+mod linked;
 mod merge;
+mod ordering;
 mod ownership;
 mod reduce;
 mod registry;
@@ -19,16 +24,18 @@ use anyhow::{Context, Result, ensure};
 pub(crate) use check::Check;
 pub use check::Differences;
 use clap::ValueEnum;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use self::fitting::Fitter;
 use self::layout::Layout;
+use self::linked::Waiting;
 use self::merge::Merge;
 #[cfg(test)]
 pub(crate) use self::merge::exercise;
-use self::registry::{Copy, Registry};
-use super::{Destination, Origin, Receipt};
-use crate::dialect::{Address, Source};
+use self::registry::{Copy, Registry, Shadow};
+use super::{Destination, Origin, Receipt, Remarks};
+use crate::dialect::{Address, ForeignKey, Source};
 use crate::fault::{Passing, Rejected, crash_point};
 use crate::model::{Batch, Op, Part, TableName};
 
@@ -81,8 +88,14 @@ struct Link {
     present: HashMap<TableName, TableName>,
     /// Tables that turned out to have rows which were thought to be new.
     careful: BTreeSet<TableName>,
-    /// The copies whose shadows the open transaction has completed.
-    completed: Vec<Copy>,
+    /// The copies whose records the open transaction has changed.
+    changed: Vec<Copy>,
+    /// The copies whose retired columns have been looked at.
+    reviewed: BTreeSet<TableName>,
+    /// The destination's, once they have been needed.
+    foreign_keys: Option<Vec<ForeignKey>>,
+    /// For the user, at the end of the pass.
+    warnings: Vec<String>,
 }
 
 impl Database {
@@ -106,8 +119,18 @@ impl Database {
         );
         let registry = Registry::new(self.options.schema.clone().or(schema), origin.token.clone());
         let present = db.list()?.into_iter().map(|listed| (fitting::folded(&*db, &listed.name), listed.name)).collect();
-        let (careful, completed) = Default::default();
-        Ok(Link { db, registry, origin: origin.clone(), is_source, present, careful, completed })
+        Ok(Link {
+            db,
+            registry,
+            origin: origin.clone(),
+            is_source,
+            present,
+            careful: BTreeSet::new(),
+            changed: Vec::new(),
+            reviewed: BTreeSet::new(),
+            foreign_keys: None,
+            warnings: Vec::new(),
+        })
     }
 }
 
@@ -116,7 +139,7 @@ impl Link {
         Fitter { link: self, options, alter }
     }
 
-    /// Returns the copy, if the part has completed its shadow.
+    /// Returns the copy, if the part has changed the state of its shadow.
     fn apply(
         &mut self,
         copy: &Copy,
@@ -134,11 +157,25 @@ impl Link {
         let mut filling = merge.onto(shadow.clone());
         // The truncate that opens a snapshot is dealt with by the shadow.
         let events = &part.events[part.restarts().into()..];
+        let mut waiting = copy.waiting();
         for run in events.chunk_by(|a, b| a.op != Op::Truncate && b.op != Op::Truncate) {
+            if waiting == Some(Waiting::Changes) && run[0].op == Op::Truncate {
+                waiting = Some(Waiting::AllRows);
+            }
+            if let Some(waiting) = waiting {
+                filling.mode = if waiting == Waiting::Changes { Mode::SoftDelete } else { Mode::Mirror };
+            }
             match run[0].op {
                 Op::Truncate => filling.clear(run[0].ts)?,
                 _ => filling.events(&batch.images, run)?,
             }
+        }
+        if waiting.is_some() {
+            let waiting =
+                if part.ends && waiting == Some(Waiting::SomeRows) { Some(Waiting::AllRows) } else { waiting };
+            return (waiting != copy.waiting())
+                .then(|| self.record(copy, |shadow| shadow.waiting = waiting))
+                .transpose();
         }
         let Some(shadow) = shadow.filter(|_| part.ends) else { return Ok(None) };
         if copy.shadow.as_ref().is_some_and(|shadow| shadow.key == copy.key) {
@@ -148,9 +185,14 @@ impl Link {
             merge.db.limit_silence(patience);
             merged?;
         }
+        self.record(copy, |shadow| shadow.complete = true).map(Some)
+    }
+
+    /// Stores a change to the copy's shadow in the open transaction.
+    fn record(&mut self, copy: &Copy, change: impl FnMut(&mut Shadow)) -> Result<Copy> {
         let mut copy = copy.clone();
-        copy.shadow.iter_mut().for_each(|shadow| shadow.complete = true);
-        self.registry.write(&mut *self.db, &copy).map(|()| Some(copy))
+        copy.shadow.iter_mut().for_each(change);
+        self.registry.write(&mut *self.db, &copy).map(|()| copy)
     }
 }
 
@@ -205,17 +247,21 @@ impl Destination for Database {
         link.db.end(false)?;
         let mut copies = Vec::new();
         for part in &batch.parts {
-            let fitted = link.fitter(&self.options, true).fit(&part.stream, part.begins);
+            let stretched = columns::stretched(&*link.db, part, &batch.images);
+            let mut fitter = link.fitter(&self.options, true);
+            let fitted = fitter.fit(stretched.as_ref().unwrap_or(&part.stream), part.begins).and_then(|mut copy| {
+                copy.iter_mut().try_for_each(|copy| fitter.make_rows_wait(copy, part)).map(|()| copy)
+            });
             copies.push(fitted.map_err(|error| rejection(&part.stream.table, error))?);
         }
-        link.completed.clear();
+        link.changed.clear();
         link.db.begin()?;
         link.registry.advance(&mut *link.db, batch.number)?;
         for (copy, (first, part)) in copies.iter().zip(batch.numbered_parts()) {
             let Some(copy) = copy else { continue };
             let error = match link.apply(copy, batch, (first, part), self.options.timeout) {
-                Ok(completed) => {
-                    link.completed.extend(completed);
+                Ok(changed) => {
+                    link.changed.extend(changed);
                     continue;
                 }
                 Err(error) if Passing::of(&error).is_some() => return Err(error),
@@ -224,6 +270,9 @@ impl Destination for Database {
             link.db.end(false)?;
             let gone = link.db.describe(std::slice::from_ref(&copy.table))?.is_empty();
             ensure!(!gone, Passing::Busy(format!("{} was dropped during the drain; drain again", copy.table)));
+            // Someone may have dropped a retired column, or added a foreign key.
+            link.reviewed.remove(&copy.table);
+            link.foreign_keys = None;
             if link.careful.insert(part.stream.table.clone()) {
                 return self.stage(batch);
             }
@@ -242,9 +291,17 @@ impl Destination for Database {
         link.db.end(true)?;
         link.registry.batch = batch.number;
         crash_point("published-file");
-        for copy in std::mem::take(&mut link.completed) {
-            link.fitter(&self.options, true).retire_shadow(copy)?;
+        for copy in std::mem::take(&mut link.changed) {
+            let (mut fitter, complete) = (link.fitter(&self.options, true), copy.waiting().is_none());
+            if complete { fitter.retire_shadow(copy)? } else { fitter.save(&copy)? }
         }
         Ok(())
+    }
+
+    fn end_pass(&mut self) -> Result<Remarks> {
+        let link = self.link.as_mut().context("the destination is not open")?;
+        link.fitter(&self.options, true).tend_excluded()?;
+        let rejected = link.apply_waiting(&self.options)?;
+        Ok(Remarks { warnings: std::mem::take(&mut link.warnings).into_iter().unique().collect(), rejected })
     }
 }

@@ -20,7 +20,8 @@ use crate::model::{TableName, Type};
 /// is not transactional, and as feeds share the tables.
 type Migration = fn(&Registry, &mut dyn Source) -> Result<()>;
 
-const MIGRATIONS: &[Migration] = &[Registry::create_tables];
+/// Version 2 has the same tables. Its records have more fields, which an earlier release would drop.
+const MIGRATIONS: &[Migration] = &[Registry::create_tables, |_, _| Ok(())];
 
 /// One table that rowtap writes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,6 +55,9 @@ pub(super) struct Shadow {
     /// If it differs from the copy's, the shadow takes the copy's place.
     pub key: Vec<String>,
     pub complete: bool,
+    /// If the copy has foreign keys, its rows wait here until the end of the pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<super::linked::Waiting>,
 }
 
 impl Copy {

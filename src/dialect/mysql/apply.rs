@@ -1,14 +1,17 @@
 //! MySQL as the keeper of a copy. Rows arrive in multi-row statements, since LOAD DATA is off by default.
 
+use std::cmp::Reverse;
 use std::io::Write;
 
 use anyhow::Result;
+use itertools::Itertools;
 use sea_query::{MysqlQueryBuilder, Table};
 
 use super::{MySql, ident, literal};
 use crate::dialect::TextRows;
 use crate::dialect::sql::{Sql, hex, sql};
-use crate::dialect::target::{self, Filled, STAGE, Slot, Target};
+use crate::dialect::target::{self, Filled, ForeignKey, STAGE, Slot, Target};
+use crate::fault::Passing;
 use crate::format::iso;
 use crate::format::typed::{NANOS_A_DAY, NANOS_A_SECOND, Typed};
 use crate::model::{TableName, Type, Value, Values};
@@ -20,6 +23,28 @@ const KEY_BYTES: usize = 2800;
 
 /// The years 0 to 9999, in days since 1970. Year 0 is no leap year here, so it starts in March.
 const DAYS: std::ops::RangeInclusive<i64> = -719_468..=2_932_896;
+
+/// The limits on the declared size of a row, and on the part of it that stays in its page of 16 KB. Both leave room
+/// for the columns that rowtap adds.
+const ROW_BYTES: u64 = 65_000;
+const PAGE_BYTES: u64 = 7800;
+
+/// A value that may be longer than this can move to a page of its own, and leaves at most `POINTER_BYTES` behind.
+const INLINE_BYTES: u64 = 255;
+const POINTER_BYTES: u64 = 42;
+
+/// The most bytes that a value takes in its row, and in that row's page.
+fn widths(slot: &Slot) -> (u64, u64) {
+    match (held_as(slot), slot.length) {
+        (of @ (Type::Text | Type::Binary), Some(length)) => {
+            let bytes = u64::from(length) * if of == Type::Text { 4 } else { 1 };
+            (bytes + 3, if bytes > INLINE_BYTES { POINTER_BYTES } else { bytes + 2 })
+        }
+        (Type::Text | Type::Binary, None) => (13, POINTER_BYTES),
+        (Type::Uuid | Type::Decimal(_), _) => (37, 37),
+        _ => (9, 9),
+    }
+}
 
 fn held_as(slot: &Slot) -> Type {
     slot.plain_type((65, 30))
@@ -44,6 +69,9 @@ impl Target for MySql {
 
     fn start_copying(&mut self) -> Result<Option<String>> {
         self.db.set("SET sql_mode = concat(@@sql_mode, ',NO_AUTO_VALUE_ON_ZERO'), default_storage_engine = InnoDB")?;
+        // Strict mode refuses a wide table if any row could outgrow a page. Without it, only a row that does is
+        // refused. Not every user may set this.
+        self.db.set("SET innodb_strict_mode = OFF").err().filter(Passing::is_unreachable).map_or(Ok(()), Err)?;
         Ok(None)
     }
 
@@ -51,13 +79,33 @@ impl Target for MySql {
         name.chars().count() <= 64
     }
 
+    /// Long columns count in full towards a row, and those of middling length towards its page. `longtext` counts
+    /// little towards either, so the longest become that until the rest fit.
+    fn limit_lengths(&self, slots: &mut [Slot]) {
+        type Width = fn(&Slot) -> u64;
+        let limits: [(Width, u64); 2] =
+            [(|slot| widths(slot).0, ROW_BYTES - KEY_BYTES as u64), (|slot| widths(slot).1, PAGE_BYTES)];
+        for (width, limit) in limits {
+            let mut total: u64 = slots.iter().map(width).sum();
+            for slot in slots.iter_mut().sorted_by_key(|slot| Reverse(width(slot))) {
+                let saved = width(slot).saturating_sub(width(&Slot { length: None, ..slot.clone() }));
+                if total > limit && saved > 0 {
+                    (slot.length, total) = (None, total - saved);
+                }
+            }
+        }
+    }
+
     /// The JSON type would rewrite a document, and TIMESTAMP ends in 2038.
     fn type_name(&self, slot: &Slot) -> Sql {
         let exact = slot.collation.as_deref().unwrap_or(self.flavor.exact_collation);
-        Sql::trusted(match (held_as(slot), slot.key) {
+        let unit = if held_as(slot) == Type::Text { 4 } else { 1 };
+        let room = slot.key.map(|shares| KEY_BYTES / unit / shares);
+        let length = slot.length.map(|length| length as usize).into_iter().chain(room).min();
+        Sql::trusted(match (held_as(slot), length) {
             (Type::Decimal(Some((precision, scale))), _) => return sql!("decimal({precision}, {scale})"),
-            (Type::Binary, Some(shares)) => return sql!("varbinary({})", KEY_BYTES / shares),
-            (Type::Text, Some(shares)) => return sql!("varchar({}) COLLATE {exact}", KEY_BYTES / 4 / shares),
+            (Type::Binary, Some(length)) => return sql!("varbinary({length})"),
+            (Type::Text, Some(length)) => return sql!("varchar({length}) COLLATE {exact}"),
             (Type::Text | Type::Json(_) | Type::Any | Type::Decimal(None), _) => {
                 return sql!("longtext COLLATE {exact}");
             }
@@ -87,6 +135,23 @@ impl Target for MySql {
         self.db
             .execute(&Table::alter().table(target::table_ref(table)).modify_column(column).to_string(MysqlQueryBuilder))
             .map(drop)
+    }
+
+    fn nullable(&mut self, table: &TableName) -> Result<Vec<String>> {
+        let query = format!(
+            "SELECT column_name FROM information_schema.columns \
+             WHERE table_schema = database() AND table_name = {} AND is_nullable = 'YES'",
+            literal(&table.name)
+        );
+        Ok(self.query(&query)?.into_iter().flatten().flatten().collect())
+    }
+
+    fn foreign_keys(&mut self) -> Result<Vec<ForeignKey>> {
+        Ok(ForeignKey::parse(self.query(include_str!("../../../dialects/mysql/copy_foreign_keys.sql"))?))
+    }
+
+    fn suspend(&self, _key: &ForeignKey) -> [String; 2] {
+        ["0", "DEFAULT"].map(|checks| format!("SET foreign_key_checks = {checks}"))
     }
 
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Postgres as the keeper of a copy. Rows arrive by binary COPY.
 
 use anyhow::Result;
+use askama::Template;
 use futures_util::TryFutureExt;
 use sea_query::PostgresQueryBuilder;
 
@@ -9,12 +10,21 @@ use super::{Postgres, ident, literal, qualified};
 use crate::dialect::TextRows;
 use crate::dialect::driver::translate;
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::target::{self, Filled, Misfit, STAGE, Slot, Target};
+use crate::dialect::target::{self, Filled, ForeignKey, Misfit, STAGE, Slot, Target};
 use crate::format::typed::{self, Digits, NANOS_A_DAY, Typed};
 use crate::model::{TableName, Type, Value, Values};
 
 /// The server works on one piece while the next is encoded.
 const PIECE_BYTES: usize = 128 << 10;
+
+const LONGEST_VARCHAR: u32 = 10 << 20;
+
+#[derive(Template)]
+#[template(path = "postgres/views_on.sql")]
+struct ViewsOn {
+    table: Sql,
+    column: Sql,
+}
 
 /// The name and the OID of a type.
 fn spelled(of: Type) -> (&'static str, u32) {
@@ -78,10 +88,17 @@ impl Target for Postgres {
         false
     }
 
+    fn limit_lengths(&self, slots: &mut [Slot]) {
+        for slot in slots {
+            slot.length.take_if(|length| self.raw_text || slot.of != Type::Text || *length > LONGEST_VARCHAR);
+        }
+    }
+
     fn type_name(&self, slot: &Slot) -> Sql {
         let (name, brackets) = (spelled(held_as(slot)).0, if slot.array { "[]" } else { "" });
         match held_as(slot) {
             Type::Decimal(Some((precision, scale))) => sql!("{name}({precision}, {scale}){brackets}"),
+            Type::Text if let Some(length) = slot.length => sql!("varchar({length}){brackets}"),
             _ => sql!("{name}{brackets}"),
         }
     }
@@ -108,9 +125,36 @@ impl Target for Postgres {
             Type::Binary => sql!("convert_to({column}::text, 'UTF8')"),
             _ => sql!("{column}::{name}"),
         };
-        self.db
-            .execute(&format!("ALTER TABLE {} ALTER COLUMN {column} TYPE {name} USING {value}", qualified(table)))
-            .map(drop)
+        let alter = format!("ALTER TABLE {} ALTER COLUMN {column} TYPE {name} USING {value}", qualified(table));
+        self.db.execute(&format!("SET LOCAL timezone = 'UTC'; {alter}")).map(drop)
+    }
+
+    fn views_on(&mut self, table: &TableName, column: &str) -> Result<Vec<String>> {
+        self.db.column(&ViewsOn { table: literal(qualified(table).as_str()), column: literal(column) }.render()?)
+    }
+
+    fn nullable(&mut self, table: &TableName) -> Result<Vec<String>> {
+        let query = format!(
+            "SELECT attname FROM pg_attribute WHERE attrelid = {}::regclass AND NOT attnotnull AND NOT attisdropped",
+            literal(qualified(table).as_str())
+        );
+        Ok(self.query(&query)?.into_iter().flatten().flatten().collect())
+    }
+
+    fn foreign_keys(&mut self) -> Result<Vec<ForeignKey>> {
+        Ok(ForeignKey::parse(self.query(include_str!("../../../dialects/postgres/copy_foreign_keys.sql"))?))
+    }
+
+    /// Only a deferrable key can wait, so any other is made one until the second statement.
+    fn suspend(&self, key: &ForeignKey) -> [String; 2] {
+        let alter = |to: &str| match key.deferrable {
+            true => String::new(),
+            false => format!("ALTER TABLE {} ALTER CONSTRAINT {} {to}; ", qualified(&key.table), ident(&key.name)),
+        };
+        [
+            alter("DEFERRABLE") + "SET CONSTRAINTS ALL DEFERRED",
+            format!("SET CONSTRAINTS ALL IMMEDIATE; {}", alter("NOT DEFERRABLE")),
+        ]
     }
 
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()> {
@@ -169,9 +213,10 @@ impl Target for Postgres {
         format!("DELETE FROM {table} AS t USING {other} AS s WHERE {on}")
     }
 
-    /// json has no equality, and 1.0 equals 1.00.
+    /// json has no equality, 1.0 equals 1.00, and a cast to a length would cut text.
     fn same(&self, slot: &Slot, left: &Sql, right: &Sql) -> Sql {
-        let (name, by_text) = (self.type_name(slot), matches!(slot.of, Type::Json(_) | Type::Decimal(None)));
+        let name = self.type_name(&Slot { length: None, ..slot.clone() });
+        let by_text = matches!(slot.of, Type::Json(_) | Type::Decimal(None));
         let cast = if by_text { "::text" } else { "" };
         sql!("{left}::{name}{cast} IS NOT DISTINCT FROM {right}{cast}")
     }

@@ -39,6 +39,8 @@ pub(super) struct Postgres {
     database: String,
     /// The user's own search path, as an array.
     path: String,
+    /// The database's encoding is SQL_ASCII, so its text is any bytes, and lengths count bytes.
+    raw_text: bool,
     /// The columns of each table, as they were last described. A view describes a table before it cuts its changes.
     described: HashMap<TableName, Vec<Column>>,
     /// By change table.
@@ -104,7 +106,7 @@ impl Postgres {
         let raw_text = encoding == "SQL_ASCII";
         db.prelude += if raw_text { "SET LOCAL client_encoding = SQL_ASCII; " } else { "" };
         let (cuts, described, locks) = (HashMap::new(), HashMap::new(), HashMap::new());
-        Ok(Self { db, database, path, cuts, described, locks })
+        Ok(Self { db, database, path, raw_text, cuts, described, locks })
     }
 }
 

@@ -6,7 +6,7 @@ use sea_query::SqliteQueryBuilder;
 
 use super::{Sqlite, ident, translate};
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::target::{self, Filled, STAGE, Slot, Target};
+use crate::dialect::target::{self, Filled, ForeignKey, STAGE, Slot, Target};
 use crate::dialect::{Session, TextRows};
 use crate::format::typed::Typed;
 use crate::model::{TableName, Type, Value, Values};
@@ -51,15 +51,21 @@ impl Target for Sqlite {
         Ok(Some(self.connection.execute(sql, []).map_err(translate)? as u64))
     }
 
-    /// With this cache, a batch is not written out, and readers kept out, before its commit.
+    /// With this cache, a batch is not written out, and readers kept out, before its commit. Values that are
+    /// erased are overwritten in the file.
     fn start_copying(&mut self) -> Result<Option<String>> {
-        self.connection.execute_batch("PRAGMA cache_size = -16000").map_err(translate)?;
+        self.connection.execute_batch("PRAGMA cache_size = -16000; PRAGMA secure_delete = on").map_err(translate)?;
         self.copying = true;
         Ok(None)
     }
 
     fn name_fits(&self, _name: &str) -> bool {
         true
+    }
+
+    /// SQLite enforces no length.
+    fn limit_lengths(&self, slots: &mut [Slot]) {
+        slots.iter_mut().for_each(|slot| slot.length = None);
     }
 
     fn type_name(&self, slot: &Slot) -> Sql {
@@ -92,10 +98,27 @@ impl Target for Sqlite {
         ))
     }
 
+    fn nullable(&mut self, table: &TableName) -> Result<Vec<String>> {
+        let query = format!(
+            r#"SELECT name FROM pragma_table_info({}) WHERE NOT "notnull" AND pk = 0"#,
+            self.literal(&table.name)
+        );
+        Ok(self.query(&query)?.into_iter().flatten().flatten().collect())
+    }
+
+    fn foreign_keys(&mut self) -> Result<Vec<ForeignKey>> {
+        Ok(ForeignKey::parse(self.query(include_str!("../../../dialects/sqlite/copy_foreign_keys.sql"))?))
+    }
+
+    fn suspend(&self, _key: &ForeignKey) -> [String; 2] {
+        ["on", "off"].map(|deferred| format!("PRAGMA defer_foreign_keys = {deferred}"))
+    }
+
     /// The legacy setting leaves views alone, so that they go on to name the new table.
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()> {
         let (old, new) = (ident(&table.name), ident(&other.name));
-        self.atomically(&format!("PRAGMA legacy_alter_table = on; DROP TABLE {old}; ALTER TABLE {new} RENAME TO {old}"))
+        let swap = format!("DROP TABLE {old}; ALTER TABLE {new} RENAME TO {old}");
+        self.atomically(&format!("PRAGMA legacy_alter_table = on; {swap}; PRAGMA legacy_alter_table = off"))
     }
 
     fn filled(&mut self, table: &TableName) -> Result<Filled> {
@@ -148,7 +171,14 @@ impl Target for Sqlite {
         )
     }
 
-    fn same(&self, _slot: &Slot, left: &Sql, right: &Sql) -> Sql {
-        sql!("{left} IS {right} COLLATE BINARY")
+    /// Text that was written before a column was widened lacks the zeros that it has since.
+    fn same(&self, slot: &Slot, left: &Sql, right: &Sql) -> Sql {
+        let trimmed = |value: &Sql| match slot.of {
+            _ if slot.array => value.clone(),
+            Type::Decimal(Some(_)) => sql!("iif(instr({value}, '.'), rtrim(rtrim({value}, '0'), '.'), {value})"),
+            Type::Timestamp(_) => sql!("iif({value} LIKE '%T00:00:00', replace({value}, 'T00:00:00', ''), {value})"),
+            _ => value.clone(),
+        };
+        sql!("{} IS {} COLLATE BINARY", trimmed(left), trimmed(right))
     }
 }

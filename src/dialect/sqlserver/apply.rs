@@ -10,12 +10,15 @@ use super::types::{TICKS_A_DAY, YEAR_1};
 use super::{SqlServer, ident, literal, qualified, with_texts};
 use crate::dialect::TextRows;
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::target::{self, Filled, STAGE, Slot, Target};
+use crate::dialect::target::{self, Filled, ForeignKey, STAGE, Slot, Target};
 use crate::format::typed::{NANOS_A_DAY, Typed};
 use crate::model::{TableName, Type, Values};
 
 /// The limit on a clustered key, less room for its other columns.
 const KEY_BYTES: usize = 800;
+
+/// A column that may be longer is declared with `max`.
+const COLUMN_BYTES: u32 = 8000;
 
 const EXACT: &str = "Latin1_General_BIN2";
 
@@ -35,6 +38,14 @@ impl SqlServer {
     fn held_as(&self, slot: &Slot) -> Type {
         let of = if slot.of == Type::Unsigned { Type::Decimal(Some((20, 0))) } else { slot.of };
         Slot { array: slot.array, ..Slot::new("", of) }.plain_type(if self.genuine { (38, 38) } else { (0, 0) })
+    }
+
+    fn is_binary(&mut self, table: &TableName, column: &str) -> Result<bool> {
+        let (table, column) = (literal(qualified(table).as_str()), literal(column));
+        let query = format!(
+            "SELECT TYPE_NAME(system_type_id) FROM sys.columns WHERE object_id = OBJECT_ID({table}) AND name = {column}"
+        );
+        Ok(self.db.value(&query)? == "varbinary")
     }
 
     fn definition(&self, slot: &Slot) -> Sql {
@@ -75,8 +86,22 @@ impl Target for SqlServer {
         false
     }
 
+    fn text_length(&self, text: &str) -> usize {
+        text.encode_utf16().count()
+    }
+
+    fn limit_lengths(&self, slots: &mut [Slot]) {
+        for slot in slots {
+            slot.length.take_if(|length| *length > COLUMN_BYTES / if slot.of == Type::Text { 2 } else { 1 });
+        }
+    }
+
+    /// A column of the primary key has all the room that it may, since it cannot be widened later.
     fn type_name(&self, slot: &Slot) -> Sql {
-        let length = |unit: usize| slot.key.map_or("max".into(), |shares| (KEY_BYTES / unit / shares).to_string());
+        let length = |unit: usize| match (slot.key, slot.length) {
+            (Some(shares), _) => (KEY_BYTES / unit / shares).to_string(),
+            (None, length) => length.map_or("max".into(), |length| length.to_string()),
+        };
         Sql::trusted(match self.held_as(slot) {
             Type::Decimal(Some((precision, scale))) => return sql!("decimal({precision}, {scale})"),
             Type::Binary => return sql!("varbinary({})", length(1)),
@@ -114,7 +139,7 @@ impl Target for SqlServer {
 
     fn retype_column(&mut self, table: &TableName, slot: &Slot) -> Result<()> {
         let (column, of) = (ident(&slot.name), self.type_name(slot));
-        if slot.of == Type::Binary {
+        if slot.of == Type::Binary && !self.is_binary(table, &slot.name)? {
             // No column can be altered from text to bytes, so another takes its place.
             let table = qualified(table);
             let renaming = [&format!("{table}._rowtap_new"), &*slot.name];
@@ -130,6 +155,27 @@ impl Target for SqlServer {
         let of = of.as_str().split(" COLLATE").next().filter(|_| !self.genuine).unwrap_or(of.as_str());
         let null = if slot.key.is_some() { " NOT NULL" } else { "" };
         self.db.execute(&format!("ALTER TABLE {} ALTER COLUMN {column} {of}{null}", qualified(table)))
+    }
+
+    fn rename_column(&self, table: &TableName, old: &str, new: &str) -> String {
+        with_texts(&[&format!("{}.{}", qualified(table), ident(old)), new], "EXEC sp_rename @text0, @text1, 'COLUMN'")
+    }
+
+    fn nullable(&mut self, table: &TableName) -> Result<Vec<String>> {
+        let query = format!(
+            "SELECT name FROM sys.columns WHERE object_id = OBJECT_ID({}) AND is_nullable = 1",
+            literal(qualified(table).as_str())
+        );
+        Ok(self.query(&query)?.into_iter().flatten().flatten().collect())
+    }
+
+    fn foreign_keys(&mut self) -> Result<Vec<ForeignKey>> {
+        Ok(ForeignKey::parse(self.query(include_str!("../../../dialects/sqlserver/copy_foreign_keys.sql"))?))
+    }
+
+    fn suspend(&self, key: &ForeignKey) -> [String; 2] {
+        ["NOCHECK", "WITH CHECK CHECK"]
+            .map(|checks| format!("ALTER TABLE {} {checks} CONSTRAINT {}", qualified(&key.table), ident(&key.name)))
     }
 
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()> {
@@ -184,7 +230,10 @@ impl Target for SqlServer {
 
     fn same(&self, slot: &Slot, left: &Sql, right: &Sql) -> Sql {
         let equal = match self.held_as(slot) {
-            Type::Text => sql!("{left} + N'.' = {right} + N'.' COLLATE {EXACT}"),
+            // Without `max`, the dot would be cut from a value of 4,000 characters.
+            Type::Text => {
+                sql!("{left} + CAST(N'.' AS nvarchar(max)) = {right} + CAST(N'.' AS nvarchar(max)) COLLATE {EXACT}")
+            }
             Type::Binary => sql!("{left} = {right} AND DATALENGTH({left}) = DATALENGTH({right})"),
             _ => sql!("{left} = {right}"),
         };
