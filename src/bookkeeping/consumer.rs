@@ -1,4 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -24,6 +26,8 @@ pub struct Consumer {
     pub delivered_batch: i64,
     /// How many runs have been logged.
     pub runs: i64,
+    /// `last_batch` as the source has it. Clones share it, since any of them may be the one that commits.
+    pub stored_batch: Arc<AtomicI64>,
 }
 
 /// The drain that began last, and how it wrote. It is a document in one column, so that format 1 can hold it.
@@ -90,7 +94,8 @@ impl Consumer {
             // Any role that drains can write this table, and the name becomes part of a path.
             let is_plain = Self::parse_name(&name).is_ok_and(|plain| plain == name);
             ensure!(is_plain, "rowtap's consumers table has a name that no drain gave, {name:?}; delete that row");
-            Ok(Self { name, destination, wanted, holder, last_batch, delivered_batch, runs })
+            let stored_batch = Arc::new(AtomicI64::new(last_batch));
+            Ok(Self { name, destination, wanted, holder, last_batch, delivered_batch, runs, stored_batch })
         };
         rows.into_iter().map(consumer).collect()
     }
@@ -131,18 +136,33 @@ impl Consumer {
         Write::update(Book::Consumers, values, [self.is("name")])
     }
 
-    /// Stores the counters and runs `body`, in one transaction, unless another drain has taken over.
+    /// Stores the counters and runs `body`, in one transaction, unless another drain has taken over or the source has
+    /// been restored.
     pub fn transact(&self, books: &mut dyn Source, mut body: impl FnMut(&mut dyn Source) -> Result<()>) -> Result<()> {
         let counters =
             [("last_batch", self.last_batch), ("delivered_batch", self.delivered_batch), ("runs", self.runs)];
         let counters = counters.map(|(column, number)| (column, number.into()));
+        // A restored row keeps its old number, which is how the next drain notices the restore.
+        let unchanged = [self.is("name"), ("last_batch", self.stored_batch.load(Ordering::Relaxed).into())];
         books.transact(|books| {
-            books.write(&[Write::update(Book::Consumers, counters.clone(), [self.is("name")])])?;
-            let holders = read(books, Book::Consumers, ["holder"], named("name", &self.name))?;
-            let ousted = || Passing::Running(format!("another drain has taken over the consumer {}", self.name));
-            ensure!(holders.iter().any(|[holder]| Holder::parse(holder).mark == self.holder.mark), ousted());
+            books.write(&[Write::update(Book::Consumers, counters.clone(), unchanged.clone())])?;
+            self.ensure_held(books)?;
             body(books)
-        })
+        })?;
+        self.stored_batch.store(self.last_batch, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Fails unless the source has this drain's mark and last batch.
+    pub fn ensure_held(&self, books: &mut dyn Source) -> Result<()> {
+        let row = read(books, Book::Consumers, ["holder", "last_batch"], named("name", &self.name))?.pop();
+        let [holder, last_batch] = row.unwrap_or_default();
+        let (is_own, last_batch) = (Holder::parse(&holder).mark == self.holder.mark, last_batch.parse().unwrap_or(-1));
+        let restored = || Passing::Unreachable("the source was restored during the drain; drain again".into());
+        let ousted = || Passing::Running(format!("another drain has taken over the consumer {}", self.name));
+        ensure!(last_batch >= self.stored_batch.load(Ordering::Relaxed), restored());
+        ensure!(is_own && last_batch == self.last_batch, ousted());
+        Ok(())
     }
 
     pub fn commit(&self, books: &mut dyn Source, writes: &[Write]) -> Result<()> {

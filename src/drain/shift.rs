@@ -98,6 +98,10 @@ impl Shift<'_> {
         for number in 0_u64.. {
             let (started, troubles) = (Instant::now(), (total.attention.clone(), total.unfinished.clone()));
             if watch.is_none() {
+                if number > 0 {
+                    // With no change to deliver, nothing else would notice that the source was restored in place.
+                    self.courier.consumer.ensure_held(self.courier.books)?;
+                }
                 self.wanted = enrol::tables(&mut self.courier, self.options, (number == 0).then_some(self.progress))?;
                 // Read after the tables, so that it covers any that was installed meanwhile.
                 self.restrictions = Restrictions::resolve(self.source, &self.options.declared)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::database::Database;
 use crate::replay::Replay;
-use crate::rowtap::{Outcome, load};
+use crate::rowtap::{Outcome, Running, load, until};
 use crate::server::{Engine, MYSQL, POSTGRES, SQLITE};
 use crate::session::Session;
 
@@ -15,6 +15,7 @@ crate::tests! {
         a_kill_at_any_step_forgets_no_restore,
         a_kill_at_any_step_invents_no_restore,
         a_lost_purge_does_not_repeat_a_batch_unnoticed,
+        a_drain_that_follows_notices_a_restore_in_place,
         batch_numbers_rise_though_the_clock_fell_back,
     ],
 }
@@ -181,4 +182,29 @@ fn batch_numbers_rise_though_the_clock_fell_back(db: &mut Database) {
     drain(db, "out", &mut replay);
     backup.restore(db);
     assert!(drain(db, "out", &mut replay));
+}
+
+/// The drain keeps its connections, and the backup has its own mark.
+fn a_drain_that_follows_notices_a_restore_in_place(db: &mut Database) {
+    let mut replay = install(db);
+    replay.lenient = true;
+    let follower = Running::start(db.command("drain --to out --follow --interval 0s"));
+    let mut await_ids = |db: &mut Database, ids: &[i64]| {
+        until("the directory has the source's rows", || {
+            replay.apply_all(&load(&db.path("out")));
+            let held = itertools::sorted(replay.rows("t").map(|row| row["id"].as_i64().unwrap()));
+            held.eq(ids.iter().copied()) && db.rows("select 1 from _rowtap_journal").is_empty()
+        });
+    };
+    await_ids(db, &[1]);
+    db.sql(&format!("vacuum into '{}'", db.path("backup.db").display()));
+    db.sql("insert into t values (2, 0)");
+    await_ids(db, &[1, 2]);
+    db.sql(&format!("attach '{}' as backup", db.path("backup.db").display()));
+    let tables = ["t", "_rowtap_changes_1_t", "_rowtap_consumers", "_rowtap_positions", "_rowtap_runs"];
+    let restore =
+        tables.map(|table| format!("delete from main.{table}; insert into main.{table} select * from backup.{table};"));
+    db.sql(&format!("begin immediate; {} insert into t values (3, 0); commit", restore.concat()));
+    await_ids(db, &[1, 3]);
+    follower.terminate().exits(0).says("restored during the drain");
 }

@@ -212,7 +212,10 @@ impl Registry {
     pub fn take_over(&mut self, db: &mut dyn Source, origin: &Origin, place: &str) -> Result<i64> {
         let (feeds, own) = self.feeds(db);
         db.transact(|db| {
-            self.set_holder(db, &self.feed).context("another rowtap is writing or verifying this copy")?;
+            self.set_holder(db, &self.feed).map_err(|error| match Passing::is_busy(&error) {
+                true => error.context("another rowtap is writing or verifying this copy"),
+                false => error,
+            })?;
             let last = db.query(&format!("SELECT batch FROM {feeds} WHERE {own}"))?.concat().pop().flatten();
             self.batch = last.unwrap_or_default().parse()?;
             self.admit(db, origin, place)
