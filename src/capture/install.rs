@@ -46,8 +46,9 @@ struct Planner<'a> {
     format: Format,
     grants: Grants,
     works: Vec<Work>,
-    /// The tables that get new triggers.
+    /// The tables that get new triggers, and the change tables that those write to.
     wired: Vec<Table>,
+    change_tables: Vec<ChangeTable>,
     tables: Vec<(Action, Shape)>,
     attention: Vec<(TableName, String)>,
     differences: Vec<String>,
@@ -102,7 +103,9 @@ impl InstallPlan {
             let earlier = recovered.iter().find(|(settings, _)| settings.table == table.name);
             planner.add(table, earlier.map(|(settings, _)| settings.clone()))?;
         }
-        let Planner { source, selection, grants, mut works, wired, tables, attention, differences, .. } = planner;
+        let Planner {
+            source, selection, grants, mut works, wired, change_tables, tables, attention, differences, ..
+        } = planner;
         if tables.is_empty() && attention.is_empty() {
             let reasons = selection.skipped.iter().map(|(name, reason)| format!("; skipped {name}: {reason}"));
             bail!("there is no table to capture{}", reasons.format(""));
@@ -112,17 +115,21 @@ impl InstallPlan {
         risks.extend(wired.iter().flat_map(|table| table.risks.iter().map(|risk| format!("{}: {risk}", table.name))));
         risks.extend(grants.risks);
         risks.extend(remnants.is_some().then(|| lost_in_restore(recovered.iter().all(|(_, whole)| *whole))));
+        let removal = remnants.map(|remnants| remnants.removal(source)).transpose()?.unwrap_or_default();
+        if !request.check {
+            let shared = source.shared_triggers(&removal.iter().chain(&works).collect_vec(), &change_tables)?;
+            works.extend(shared);
+        }
         if !request.check
             && let Some(grant) = source.let_owners_dump(!works.is_empty())?
         {
             works.push(Work { create: vec![grant], ..Work::default() });
         }
-        let removal = remnants.map(|remnants| remnants.removal(source)).transpose()?.unwrap_or_default();
         let added = tables.iter().filter(|(action, _)| *action == Action::Install);
         let added = added.map(|(_, shape)| &shape.table).collect_vec();
         let hazard = if added.is_empty() || request.check { None } else { source.hazard(&added)? };
         Ok(Self {
-            script: removal.then(Script::new(source, works)?),
+            script: Script::new(source, removal)?.then(Script::new(source, works)?),
             tables,
             skipped: selection.skipped,
             risks,
@@ -157,6 +164,7 @@ impl InstallPlan {
                 Some(_) => {}
             }
         }
+        works.extend(source.shared_triggers(&works.iter().collect_vec(), &[])?);
         if self.before.is_none() && !source.own_tables()?.is_empty() {
             works.push(Work { drop: source.drop_bookkeeping()?, ..Work::default() });
         }
@@ -188,6 +196,7 @@ impl<'a> Planner<'a> {
             grants,
             works: Vec::new(),
             wired: Vec::new(),
+            change_tables: Vec::new(),
             tables: Vec::new(),
             attention: Vec::new(),
             differences: Vec::new(),
@@ -352,6 +361,7 @@ impl<'a> Planner<'a> {
         work.locks.extend(shape.hooks.iter().map(|hook| hook.on.clone()));
         self.works.push(work);
         self.wired.push(table);
+        self.change_tables.push(change_table);
         Ok(())
     }
 }

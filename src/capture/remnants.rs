@@ -3,7 +3,6 @@
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::run::Script;
 use crate::bookkeeping::Settings;
 use crate::dialect::{Source, Trigger, Work};
 use crate::model::{ChangeTable, Shape, Table, TableName};
@@ -59,7 +58,7 @@ impl Remnants {
     }
 
     /// Removes them all, and the empty bookkeeping.
-    pub fn removal(&self, source: &dyn Source) -> Result<Script> {
+    pub fn removal(&self, source: &dyn Source) -> Result<Vec<Work>> {
         let mut triggers = self.triggers.iter().cloned().into_group_map_by(|trigger| ChangeTable::id_in(&trigger.name));
         let mut works = Vec::new();
         for change_table in &self.change_tables {
@@ -69,7 +68,7 @@ impl Remnants {
         let strays = triggers.into_values().concat();
         let last = super::uninstall::retirement(source, &strays, [].into_iter())?;
         works.push(Work { drop: source.drop_bookkeeping()?, ..last });
-        Script::new(source, works)
+        Ok(works)
     }
 }
 

@@ -32,7 +32,7 @@ impl UninstallPlan {
         if request.all && (request.force || request.dry_run) && matches!(Format::find(source)?, Installation::Empty) {
             let remnants = Remnants::find(source)?;
             let tables = remnants.tables().map(|(table, _)| (table.clone(), 0)).sorted().collect();
-            return Ok(Self { script: remnants.removal(source)?, tables });
+            return Ok(Self { script: Script::new(source, remnants.removal(source)?)?, tables });
         }
         let installed = Format::load(source)?.is_some();
         if installed && !request.dry_run {
@@ -54,6 +54,7 @@ impl UninstallPlan {
         if !pending.is_empty() && !request.force && !request.dry_run {
             bail!("changes are pending ({pending}); drain them first, or discard them with --force");
         }
+        works.extend(source.shared_triggers(&works.iter().collect_vec(), &[])?);
         if request.all && !source.own_tables()?.is_empty() {
             works.push(Work { drop: source.drop_bookkeeping()?, ..Work::default() });
         }

@@ -22,6 +22,12 @@ pub trait Ddl {
 
     fn drop_trigger(&self, trigger: &Trigger) -> String;
 
+    /// What must follow `works`, which make the triggers of `added`, to bring the triggers that several captured tables
+    /// share in line with those that then exist.
+    fn shared_triggers(&mut self, _works: &[&Work], _added: &[ChangeTable]) -> Result<Vec<Work>> {
+        Ok(Vec::new())
+    }
+
     /// Drops what only the triggers of `change_table` needed, once they are gone. Its rows stay.
     fn drop_trigger_functions(&self, _change_table: &ChangeTable) -> Vec<String> {
         Vec::new()

@@ -14,6 +14,8 @@ crate::tests! {
         a_row_added_while_a_cascade_waits_is_deleted_with_it,
         an_update_that_waits_for_a_cascade_does_not_deadlock,
         a_cascade_holds_up_no_unrelated_row,
+        a_waiting_cascade_holds_no_row_that_it_has_yet_to_reach,
+        a_locking_read_of_children_keeps_others_from_the_gap_before_them,
         no_row_joins_a_cascade_that_has_been_logged,
         a_cascade_that_times_out_sends_nothing,
         a_key_changes_through_a_chain_as_it_does_without_capture,
@@ -99,6 +101,56 @@ fn an_update_that_waits_for_a_cascade_does_not_deadlock(db: &mut Database) {
     db.conclude(&mut replay);
 }
 
+/// Both with and without capture, `early` holds up the cascade and then writes rows that the cascade reaches later.
+fn a_waiting_cascade_holds_no_row_that_it_has_yet_to_reach(db: &mut Database) {
+    db.sql("create table p(id int primary key, code int unique)");
+    for (name, parent) in [("c", "p(id)"), ("early", "c(id)"), ("late", "c(id)"), ("then_by_code", "p(code)")] {
+        child(db, name, parent);
+    }
+    let race = |db: &mut Database| {
+        for level in LEVELS {
+            db.sql("delete from p; insert into p values (1, 1); insert into c values (1, 1, 1, 0), (2, 2, 1, 0)");
+            db.sql("insert into early values (1, 1, 1, 0); insert into late values (1, 1, 1, 0)");
+            let mut holder = holding(db, level, "update early set v = 1 where id = 1");
+            let deleter = blocked(db, level, "delete from p where id = 1");
+            holder.sql("update late set v = 1 where id = 1; insert into late values (2, 2, 2, 0)");
+            holder.sql("update c set v = 1 where id = 2; commit");
+            deleter.join().unwrap().unwrap();
+        }
+    };
+    race(db);
+    let mut replay = db.install("early late c then_by_code");
+    race(db);
+    db.drain(&mut replay);
+
+    // The trigger that orders the locks is shared, so it stays until the last table that needs it goes.
+    let ordering = |db: &Database| db.traces().iter().filter(|name| name.contains("lock_order")).count();
+    assert!(!db.rowtap("install --dry-run").exits(0).stdout.contains("LOCK TABLES"));
+    db.rowtap("uninstall c then_by_code").exits(0);
+    race(db);
+    assert_eq!(ordering(db), 2);
+    db.drain(&mut replay);
+    db.rowtap("uninstall early late").exits(0);
+    assert_eq!(ordering(db), 0);
+}
+
+/// This is why no trigger can capture a cascade without adding a lock. Under REPEATABLE READ only a locking read sees
+/// the children that the cascade will delete, and that locks more than the cascade does. No trigger is installed here.
+fn a_locking_read_of_children_keeps_others_from_the_gap_before_them(db: &mut Database) {
+    db.sql("create table p(id int primary key); insert into p values (1), (2)");
+    child(db, "t", "p(id)");
+    db.sql("insert into t values (1, null, 1, 0), (2, null, 2, 0)");
+    let sibling_of_another_parent = "insert into t values (3, null, 1, 0)";
+    let mut reader = holding(db, "repeatable read", "select * from t force index (up) where up = 2 lock in share mode");
+    let inserter = blocked(db, "repeatable read", sibling_of_another_parent);
+    reader.sql("rollback");
+    inserter.join().unwrap().unwrap();
+    db.sql("delete from t where id = 3; set innodb_lock_wait_timeout = 1");
+
+    let _deleter = holding(db, "repeatable read", "delete from p where id = 2");
+    db.sql(sibling_of_another_parent);
+}
+
 /// Most rows have one parent, so the optimizer would rather scan the table.
 fn a_cascade_holds_up_no_unrelated_row(db: &mut Database) {
     db.sql("create table p(id int primary key, v int); insert into p values (1, 0), (2, 0), (3, 0), (4, 0)");
@@ -115,27 +167,29 @@ fn a_cascade_holds_up_no_unrelated_row(db: &mut Database) {
     db.conclude(&mut replay);
 }
 
-/// Each statement uses a table whose rows must be locked, where a trigger may not say FOR UPDATE. `brake` is not
-/// captured, and holds up the cascade after the triggers have logged it.
+/// Each statement uses a table whose rows must be locked, where a trigger may not say FOR UPDATE. `z_brake` is not
+/// captured and is reached last, so it holds up the cascade after the triggers have logged it.
 fn no_row_joins_a_cascade_that_has_been_logged(db: &mut Database) {
     db.sql("create table p(id int primary key, code int unique)");
     child(db, "c", "p(id)");
-    child(db, "brake", "p(id)");
     child(db, "by_code", "p(code)");
     child(db, "t", "c(id)");
     db.sql("alter table c add c int, add foreign key (c) references c(code) on delete cascade");
-    db.sql("alter table brake add c int, add foreign key (c) references c(id) on delete cascade");
+    db.sql(
+        "create table z_brake(p int, c int, v int, foreign key (p) references p(code) on delete cascade, \
+         foreign key (c) references c(code) on delete cascade)",
+    );
     let mut replay = db.install("c by_code t");
-    for (delete, late) in [
-        ("delete from p where id = 1", "insert into by_code(id, up) values (9, 1)"),
-        ("delete p from p join c on c.up = p.id where c.id = 1", "insert into t(id, up) values (9, 2)"),
-        ("delete from c where id = 1", "insert into c(id, c) values (9, 2)"),
+    for (delete, brake, late) in [
+        ("delete from p where id = 1", "1, null", "insert into by_code(id, up) values (9, 1)"),
+        ("delete p from p join c on c.up = p.id where c.id = 1", "1, null", "insert into t(id, up) values (9, 2)"),
+        ("delete from c where id = 1", "null, 1", "insert into c(id, c) values (9, 2)"),
     ] {
         db.sql(
             "delete from p; insert into p values (1, 1); insert into c values (1, 1, 1, 0, null), (2, 2, null, 0, 1)",
         );
-        db.sql("insert into brake values (1, 1, 1, 0, 1)");
-        let mut holder = holding(db, "read committed", "update brake set v = 1");
+        db.sql(&format!("insert into z_brake values ({brake}, 0)"));
+        let mut holder = holding(db, "read committed", "update z_brake set v = 1");
         let deleter = blocked(db, "read committed", delete);
         let inserter = blocked(db, "read committed", late);
         holder.sql("commit");

@@ -206,12 +206,7 @@ impl MySql {
             "column_name, column_type, collation_name, character_octet_length, is_nullable, extra, \
              generation_expression FROM information_schema.columns {wanted} ORDER BY ordinal_position"
         ))?;
-        let all_indexes: ByTable<7> = self.by_table(&format!(
-            "index_name, non_unique, column_name, sub_part, index_type = 'BTREE' AND collation = 'A', \
-             index_type = 'BTREE' AND {} FROM information_schema.statistics \
-             WHERE table_schema = database() AND {reach} ORDER BY index_name, seq_in_index",
-            self.flavor.usable_index
-        ))?;
+        let all_indexes = self.indexes(&reach)?;
         let variables = match foreign_keys.is_empty() {
             true => Vec::new(),
             false => self.db.column(
@@ -259,6 +254,16 @@ impl MySql {
             described.push(table);
         }
         Ok(described)
+    }
+
+    /// Of the tables that meet the condition `of`.
+    pub(super) fn indexes(&mut self, of: &Sql) -> Result<ByTable<7>> {
+        self.by_table(&format!(
+            "index_name, non_unique, column_name, sub_part, index_type = 'BTREE' AND collation = 'A', \
+             index_type = 'BTREE' AND {} FROM information_schema.statistics \
+             WHERE table_schema = database() AND {of} ORDER BY index_name, seq_in_index",
+            self.flavor.usable_index
+        ))
     }
 
     pub(super) fn by_table<const N: usize>(&mut self, rest: &str) -> Result<ByTable<N>> {

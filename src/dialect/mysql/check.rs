@@ -57,8 +57,8 @@ pub(super) fn check(source: &mut MySql, tables: &[&Table]) -> Result<Vec<String>
     risk(true, "gh-ost refuses a table that has triggers; uninstall that table around it".into());
     risk(
         tables.iter().any(|table| Wiring::of(&table.wiring).is_ok_and(|wiring| !wiring.foreign_keys.is_empty())),
-        "a cascade of several levels or tables will lock its rows in another order, which can change the transactions \
-         that it deadlocks with"
+        "a cascade will lock its rows before it runs, and above READ COMMITTED also the gaps beside them; a transaction \
+         that writes there can wait for it, or deadlock with it"
             .into(),
     );
     risk(

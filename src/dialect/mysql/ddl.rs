@@ -60,6 +60,10 @@ impl Ddl for MySql {
         Capture::new(change_table, self.flavor)?.triggers()
     }
 
+    fn shared_triggers(&mut self, works: &[&Work], added: &[ChangeTable]) -> Result<Vec<Work>> {
+        super::shared_triggers::reconcile(self, works, added)
+    }
+
     fn drop_trigger(&self, trigger: &Trigger) -> String {
         format!("DROP TRIGGER IF EXISTS {}", ident(&trigger.name))
     }
@@ -106,15 +110,15 @@ impl Ddl for MySql {
             let locks = work.locks.into_iter().sorted().dedup().collect_vec();
             let lock =
                 format!("LOCK TABLES {}", Sql::list(locks.iter().map(|table| sql!("{} WRITE", ident(&table.name)))));
-            let swap = Step {
-                statements: between(lock, [work.drop_triggers, work.create_triggers].concat(), "UNLOCK TABLES"),
-                locks,
-            };
+            let swap = between(lock, [work.drop_triggers, work.create_triggers].concat(), "UNLOCK TABLES");
+            // A shared trigger takes its table's lock by itself, since MySQL 9.6 fails PRECEDES under LOCK TABLES.
+            let create =
+                Step { statements: work.create, locks: if swap.is_empty() { locks.clone() } else { Vec::new() } };
             steps.extend([
                 transaction(work.records),
-                plain(work.create),
+                create,
                 plain(trial.unwrap_or_default()),
-                swap,
+                Step { statements: swap, locks },
                 plain(work.drop),
                 transaction(work.drop_records),
             ]);
@@ -133,9 +137,11 @@ impl Ddl for MySql {
     }
 
     fn run(&mut self, step: &Step) -> Result<()> {
+        let mut holds_locks = false;
         let result = step.statements.iter().try_for_each(|statement| {
             crash_point("ddl-statement");
-            if statement.starts_with("LOCK TABLES") {
+            if !step.locks.is_empty() && !holds_locks {
+                holds_locks = statement.starts_with("LOCK TABLES");
                 self.lock_briefly(statement)
             } else if statement == FIRE_TRIAL {
                 self.db.execute(statement).map(drop).context(TRIAL_FAILED)

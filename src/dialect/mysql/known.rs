@@ -23,9 +23,8 @@ pub(super) struct Known {
 }
 
 impl Known {
-    /// MariaDB opens each table that it is asked about, and change tables have no foreign keys.
     pub fn read(server: &mut MySql) -> Result<Self> {
-        let foreign_keys = server.foreign_keys(&sql!(r"table_name NOT LIKE '\_rowtap\_changes\_%'"))?;
+        let foreign_keys = server.foreign_keys_by_name()?.into_iter().sorted().dedup().collect();
         Self { foreign_keys, innodb_ids: HashMap::new(), ids_expire: Instant::now() }.with_recent_ids(server)
     }
 
@@ -57,7 +56,12 @@ impl Known {
 }
 
 impl MySql {
-    /// The two views are joined here, as MariaDB would take quadratic time over it.
+    /// MariaDB opens each table that it is asked about, and change tables have no foreign keys.
+    pub(super) fn foreign_keys_by_name(&mut self) -> Result<Vec<ForeignKey>> {
+        self.foreign_keys(&sql!(r"table_name NOT LIKE '\_rowtap\_changes\_%'"))
+    }
+
+    /// In the order of their names. The two views are joined here, as MariaDB would take quadratic time over it.
     fn foreign_keys(&mut self, of: &Sql) -> Result<Vec<ForeignKey>> {
         let rules: Vec<[String; 4]> = self.db.texts(&format!(
             "SELECT table_name, constraint_name, delete_rule, update_rule FROM information_schema.referential_constraints \
@@ -83,7 +87,7 @@ impl MySql {
                 child,
             })
         };
-        Ok(rules.into_iter().filter_map(key).sorted().dedup().collect())
+        Ok(rules.into_iter().sorted_by(|a, b| a[1].cmp(&b[1])).filter_map(key).collect())
     }
 
     fn innodb_ids(&mut self) -> Result<HashMap<String, Vec<String>>> {

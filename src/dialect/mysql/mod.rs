@@ -12,6 +12,7 @@ mod hold;
 mod known;
 mod purge;
 mod read;
+mod shared_triggers;
 mod storage;
 mod triggers;
 mod types;

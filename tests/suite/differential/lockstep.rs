@@ -17,6 +17,7 @@ use super::shop::{Role, Shop, TABLES};
 use super::workload::Workload;
 use super::world::{Answer, Progress, World};
 use crate::server::{Engine, MYSQL, Server};
+use crate::session::Session;
 
 /// Few enough for each Postgres table to stay on one page. Beyond that, where a row lands depends on the drain's
 /// snapshots, and with it the order of scans and the reach of predicate locks.
@@ -41,6 +42,8 @@ pub fn run(server: &Server, level: &str, seed: u64) -> String {
     let follower = captured.capture();
     let mut lockstep = Lockstep {
         engine: server.engine,
+        gap_locks: (MYSQL.contains(&server.engine) && !level.starts_with("read "))
+            .then(|| (captured.db.session(), captured.db.name.clone())),
         reads_dirty_rows: level == "read uncommitted",
         worlds: [&plain, &captured].map(|shop| World::new(shop, &ROLES)),
         workload: Workload::new(server, seed ^ xxhash_rust::xxh3::xxh3_64(level.as_bytes())),
@@ -74,6 +77,8 @@ struct Counts {
     waits: u32,
     /// Statements that were blocked in the captured database alone.
     added_waits: u32,
+    /// Deadlocks of the one kind that capture cannot avoid.
+    added_gap_deadlocks: u32,
     rounds_given_up: u32,
 }
 
@@ -92,6 +97,8 @@ struct GivenUp;
 
 struct Lockstep {
     engine: Engine,
+    /// Where InnoDB locks gaps: an administrator's session, and the name of the captured database.
+    gap_locks: Option<(Session, String)>,
     reads_dirty_rows: bool,
     /// Without capture, and with it.
     worlds: [World; 2],
@@ -224,7 +231,11 @@ impl Lockstep {
         self.roll_back_all_but(running);
         let [plain, captured] =
             self.worlds.each_mut().map(|world| running.iter().map(|session| world.take_answer(*session)).collect_vec());
-        let may_deadlock = both_blocked_without_capture || plain.iter().any(is_deadlock);
+        let mut may_deadlock = both_blocked_without_capture || plain.iter().any(is_deadlock);
+        if !may_deadlock && captured.iter().any(is_deadlock) && self.last_deadlock_was_over_a_gap() {
+            may_deadlock = true;
+            self.counts.added_gap_deadlocks += 1;
+        }
         for answer in &captured {
             assert!(
                 is_expected(answer) || (may_deadlock && is_deadlock(answer)),
@@ -233,6 +244,16 @@ impl Lockstep {
         }
         endings.into_iter().for_each(|(session, _)| self.compare(session));
         self.blocked = None;
+    }
+
+    /// A trigger that reads a cascade's rows must lock the gap before each, as a test in `cascades.rs` shows.
+    fn last_deadlock_was_over_a_gap(&mut self) -> bool {
+        let Some((session, database)) = &mut self.gap_locks else { return false };
+        let status = session.sql("show engine innodb status").remove(0).remove(2).1.unwrap();
+        let deadlock =
+            status.split("LATEST DETECTED DEADLOCK").nth(1).and_then(|rest| rest.split("WE ROLL BACK").next());
+        let is_wait_for_gap = |line: &str| line.contains(&**database) && line.contains("insert intention waiting");
+        deadlock.is_some_and(|deadlock| deadlock.lines().any(is_wait_for_gap))
     }
 
     fn commit_all(&mut self) -> Result<(), GivenUp> {

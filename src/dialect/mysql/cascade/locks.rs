@@ -29,13 +29,13 @@ pub const ROW: &str = "_row";
 /// How to find rows by the columns at one end of a foreign key, or of a unique index.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lookup {
-    table: String,
-    columns: Vec<String>,
+    pub(super) table: String,
+    pub(super) columns: Vec<String>,
     /// Those that InnoDB may use for the key, the likeliest first.
-    indexes: Vec<String>,
+    pub(super) indexes: Vec<String>,
     /// The columns are the whole primary key, so a lock on a row is a lock on its entry.
-    primary: bool,
-    unique: bool,
+    pub(super) primary: bool,
+    pub(super) unique: bool,
 }
 
 impl Lookup {
@@ -80,6 +80,13 @@ pub fn lookups(keys: &[ForeignKey], indexes: &ByTable<7>) -> Vec<Lookup> {
     ends.chain(unique).unique().map(lookup).collect()
 }
 
+/// Has a query find rows of `table` by the index on `columns`. A scan, which the optimizer may prefer, would lock every row.
+pub(super) fn index_hint(lookups: &[Lookup], table: &str, columns: &[String]) -> Sql {
+    let lookup = lookups.iter().find(|lookup| lookup.table == table && lookup.columns == columns);
+    let index = lookup.and_then(|lookup| lookup.indexes.first());
+    index.map(|index| sql!(" FORCE INDEX ({})", ident(index))).unwrap_or_default()
+}
+
 /// An index in which others look for the rows of a node.
 struct Entry<'a> {
     alias: Sql,
@@ -122,12 +129,9 @@ impl<'a> Cascade<'a> {
         self.entries(node).iter().filter(|entry| entry.unique || !once).map(lock).unzip()
     }
 
-    /// The children of `key`, in a FROM clause. A scan, which the optimizer may prefer, would lock every row.
+    /// The children of `key`, in a FROM clause.
     pub(super) fn children(&self, key: &ForeignKey, alias: &'static str) -> Sql {
-        let lookup = self.lookups.iter().find(|lookup| lookup.table == key.child && lookup.columns == key.columns);
-        let index = lookup.and_then(|lookup| lookup.indexes.first());
-        let hint = index.map(|index| sql!(" FORCE INDEX ({})", ident(index))).unwrap_or_default();
-        sql!("{} AS {alias}{hint}", ident(&key.child))
+        sql!("{} AS {alias}{}", ident(&key.child), index_hint(self.lookups, &key.child, &key.columns))
     }
 
     fn entries(&self, node: Node<'a>) -> Vec<Entry<'a>> {

@@ -3,10 +3,12 @@
 //! Each table where a cascade can start gets a BEFORE trigger that follows the foreign keys down to the
 //! captured table and logs what will happen there. The paths form a graph whose nodes are "rows deleted from X"
 //! and "rows updated in X". `rows` turns the graph into queries, `locks` keeps their result true until the cascade
-//! has run, and `notes` tells the drain about the cascades that never ran.
+//! has run, `order` takes those locks in InnoDB's order, and `notes` tells the drain about the cascades that never
+//! ran.
 
 mod locks;
 pub(super) mod notes;
+pub(super) mod order;
 mod rows;
 
 use std::collections::{BTreeSet, HashMap};
@@ -91,6 +93,12 @@ pub(super) fn all<'a>(target: &'a str, keys: &'a [ForeignKey], lookups: &'a [Loo
     let roots = keys.iter().map(|key| &*key.parent).sorted().dedup().cartesian_product([Fate::Deleted, Fate::Updated]);
     let graphs = roots.map(|root| (root, edges(root, target, keys))).filter(|(_, edges)| !edges.is_empty());
     graphs.zip(1..).map(|((root, edges), number)| Cascade { number, root, target, edges, lookups }).collect()
+}
+
+/// What the trigger of this name goes before, if it logs a cascade. [`Cascade::role`] ends such names.
+pub(super) fn fate_before(trigger: &str) -> Option<Fate> {
+    let endings = [("_before_delete", Fate::Deleted), ("_before_update", Fate::Updated)];
+    endings.into_iter().find(|(ending, _)| trigger.ends_with(ending)).map(|(_, fate)| fate)
 }
 
 fn edges<'a>(root: Node<'a>, target: &str, keys: &'a [ForeignKey]) -> Vec<Edge<'a>> {
