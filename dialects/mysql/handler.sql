@@ -1,4 +1,4 @@
--- If a column has gone or grown, the write goes on and the table is sent again.
+-- If a column has gone, or its value does not fit, the write goes on and the table is sent again.
   DECLARE EXIT HANDLER FOR SQLEXCEPTION, SQLWARNING
   BEGIN
     DECLARE EXIT HANDLER FOR 1146 BEGIN END;

@@ -1,5 +1,6 @@
 -- A trigger that names a column or a table which is no longer there fails every write. So the DDL that would
 -- cause that also empties the trigger, in its own transaction, and `rowtap install` then makes a new one.
+-- So does a new type for a column, unless the trigger's text lists it as one that the change table holds.
 CREATE TRIGGER _rowtap_guard ON DATABASE FOR ALTER_TABLE, RENAME, ALTER_SCHEMA AS
 BEGIN
   SET NOCOUNT ON;
@@ -36,8 +37,13 @@ BEGIN
           m.definition COLLATE CATALOG_DEFAULT) = 0
         OR t.object_id = @table AND EXISTS (
           SELECT 1 FROM @columns AS c
-          WHERE CHARINDEX(N'r.' + QUOTENAME(c.name, '"'), m.definition COLLATE CATALOG_DEFAULT) > 0
-            OR CHARINDEX(N't.' + QUOTENAME(c.name, '"'), m.definition COLLATE CATALOG_DEFAULT) > 0))
+          WHERE (CHARINDEX(N'r.' + QUOTENAME(c.name, '"'), m.definition COLLATE CATALOG_DEFAULT) > 0
+              OR CHARINDEX(N't.' + QUOTENAME(c.name, '"'), m.definition COLLATE CATALOG_DEFAULT) > 0)
+            AND NOT EXISTS (
+              SELECT 1 FROM sys.columns AS k
+              WHERE @kind = N'ALTER_TABLE' AND k.object_id = @table AND k.name COLLATE CATALOG_DEFAULT = c.name
+                AND CHARINDEX(CONCAT(N'<', k.column_id, N' as ', TYPE_NAME(k.user_type_id), N'>') COLLATE CATALOG_DEFAULT,
+                  m.definition COLLATE CATALOG_DEFAULT) > 0)))
     ORDER BY g.object_id;
     IF @statement IS NULL BREAK;
     EXECUTE (@statement);

@@ -5,6 +5,10 @@ INSERT INTO {{ c.changes }} WITH (ROWLOCK) (pos, ts, writer, op, stale, whole,
 
 CREATE TRIGGER {{ name }} ON {{ c.table }}{% if c.genuine %} WITH EXECUTE AS 'rowtap'{% endif %} AFTER {{ event }} AS
 BEGIN
+{%- if let Some(allowed) = c.allowed_types() %}
+  -- _rowtap_guard reads here which types each column may be given, by its id, without stopping capture:
+  {{ allowed }}
+{%- endif %}
   SET NOCOUNT ON;
   SET ROWCOUNT 0;
   DECLARE @rows bigint, @base bigint, @ts datetime2(6) = SYSUTCDATETIME();

@@ -121,6 +121,10 @@ impl Capture {
         Write::insert(Book::ChangeTables, values)
     }
 
+    pub fn update_change_table(change_table: &ChangeTable) -> Write {
+        Write::update(Book::ChangeTables, [("shape", to_json(&change_table.shape))], [("id", change_table.id.into())])
+    }
+
     pub fn delete_change_table(change_table: &ChangeTable) -> Write {
         Write::delete(Book::ChangeTables, [("id", change_table.id.into())])
     }

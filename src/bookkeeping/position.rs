@@ -45,9 +45,18 @@ pub struct Scan {
 }
 
 /// A checksum of a table's rows that does not depend on their order, so that changes can keep it up to date.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub rows: i64,
     /// By column: the wrapping sum, over its values that are not null, of a hash of the value and its row's key.
     pub sums: BTreeMap<String, u64>,
+    /// A number has the same hash after its column is widened. A checksum that format 1 began lacks that.
+    #[serde(default)]
+    pub survives_widening: bool,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self { rows: 0, sums: BTreeMap::new(), survives_widening: true }
+    }
 }

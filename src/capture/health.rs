@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{Restrictions, settings};
 use crate::bookkeeping::{Capture, Settings};
-use crate::dialect::{Source, Trigger};
+use crate::dialect::{Logged, Source, Trigger};
 use crate::model::{ChangeTable, Shape, Table, TableName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +36,8 @@ pub struct Survey {
     pub health: Health,
     /// Pending changes are neither cut, mislabelled nor invented.
     pub sound: bool,
+    /// By id, what each of its change tables holds.
+    pub logged: HashMap<i64, Logged>,
 }
 
 impl Survey {
@@ -79,6 +81,7 @@ impl Survey {
                 missing: Vec::new(),
                 health: Health::Good,
                 sound: true,
+                logged: HashMap::new(),
                 capture,
             }
         };
@@ -124,8 +127,9 @@ impl Survey {
 
     /// The triggers work, but on a path that costs writes more, since the table's columns have changed.
     pub fn is_slow(&self) -> bool {
-        let installed = &self.capture.current().shape;
-        self.health == Health::Adapted && self.wanted.iter().any(|wanted| !wanted.captured().eq(installed.captured()))
+        let logged = self.logged.get(&self.capture.current().id);
+        self.health == Health::Adapted
+            && logged.zip(self.wanted.as_ref()).is_some_and(|(logged, wanted)| !logged.matches(wanted))
     }
 
     /// The table that carries the triggers which were put on the captured one.
@@ -138,37 +142,46 @@ impl Survey {
         self.capture.change_tables.iter().rev().find_map(own).map(|trigger| &trigger.on)
     }
 
+    /// Works out what each change table holds, and returns whether all triggers log just what happens to the table. Those
+    /// that do not are trusted until the table was last altered, if that time is known.
+    fn review_change_tables(&mut self, source: &dyn Source) -> bool {
+        let (host, table) = (self.host().cloned(), self.table.as_ref());
+        let left_with_another_table = host.is_some_and(|host| table.is_none_or(|table| table.name != host));
+        let mut faithful = true;
+        let mut later = table.map(|table| table.columns.clone());
+        for ChangeTable { id, shape } in self.capture.change_tables.iter_mut().rev() {
+            let logged = source.logged(shape, later.as_ref().unwrap_or(&shape.columns));
+            let is_live = self.triggers.iter().any(|trigger| ChangeTable::id_in(&trigger.name) == Some(*id));
+            let misleads = left_with_another_table || table.is_some_and(|table| source.misleads(shape, table));
+            if is_live && (misleads || logged.may_round) {
+                shape.trusted_until = shape.trusted_until.or(table.and_then(|table| table.altered));
+                faithful = false;
+            }
+            self.logged.insert(*id, logged);
+            later = Some(shape.columns.clone());
+        }
+        faithful
+    }
+
     fn judge(&mut self, source: &dyn Source, restored: bool) {
         let host = self.host().cloned();
-        let installed = &self.capture.current().shape;
         let intact = !restored && self.missing.is_empty();
+        let faithful = self.review_change_tables(source);
+        self.sound = intact && (faithful || self.table.as_ref().is_some_and(|table| table.altered.is_some()));
+        let installed = &self.capture.current().shape;
         let Some(table) = &mut self.table else {
             let name = self.capture.name().argument();
             self.health = Health::Broken(format!(
                 "the table is gone, or hidden from this user; run `rowtap install` if it was renamed, or else `rowtap uninstall {name}`"
             ));
-            self.sound = intact && host.is_none();
             return;
         };
         table.facts.insert("triggers".into(), self.triggers.iter().map(|trigger| &trigger.stamp).sorted().join(" "));
         table.facts.insert("change table".into(), self.capture.current().id.to_string());
         let attached = host.as_ref() == Some(&table.name);
-        let in_place = table.name == *self.capture.name() && (attached || host.is_none());
         self.settings = settings::follow(&self.capture.settings, &installed.columns, table, attached && !restored);
         let wanted = settings::shape(&self.settings, table, &installed.key);
         let adapts = wanted.as_ref().is_ok_and(|wanted| source.adapts(installed, wanted));
-
-        // Columns with ids are captured under the names that they have at the time. Triggers that are gone
-        // can have mislabelled a column, but only an excluded one would do harm that the audit cannot mend.
-        let labels_hold = |change_table: &ChangeTable| {
-            let live = self.triggers.iter().any(|trigger| ChangeTable::id_in(&trigger.name) == Some(change_table.id));
-            let checked =
-                live || (change_table.id == self.capture.current().id && !change_table.shape.hidden.is_empty());
-            let by_id = change_table.shape.columns.iter().all(|column| column.id.is_some());
-            (by_id || !checked || settings::only_appended(&change_table.shape, table))
-                && !(live && source.misleads(&change_table.shape, table))
-        };
-        self.sound = intact && in_place && self.capture.trusted().all(labels_hold);
 
         let mend = |cause: String| Health::Broken(format!("{cause}; run `rowtap install`"));
         self.health = match &wanted {
@@ -180,8 +193,8 @@ impl Survey {
             Ok(wanted) => {
                 match (trigger_fault(self.capture.current(), &self.triggers), difference(installed, wanted)) {
                     (Some(fault), _) => mend(fault),
-                    (None, None) if self.sound => Health::Good,
-                    (None, _) if adapts => Health::Adapted,
+                    (None, None) if faithful => Health::Good,
+                    (None, _) if adapts && faithful => Health::Adapted,
                     (None, difference) => mend(difference.unwrap_or("its columns have changed").into()),
                 }
             }

@@ -300,6 +300,8 @@ impl<'a> Planner<'a> {
         } else {
             let mut work = uninstall::retirement(self.source, &survey.triggers, spent.iter().copied())?;
             let waiting = survey.capture.change_tables.iter().filter(|old| spent.iter().all(|gone| gone.id != old.id));
+            let doubted = waiting.clone().filter(|old| old.shape.trusted_until.is_some());
+            work.records.extend(doubted.map(|old| self.source.inline(&Capture::update_change_table(old))));
             work.drop.extend(waiting.flat_map(|old| self.source.drop_trigger_functions(old)));
             self.wire(capture, Capture::update, table, &shape, work)?;
         }
@@ -356,7 +358,7 @@ impl<'a> Planner<'a> {
         }
         work.create.extend(self.source.keep_settings(&change_table, &capture.settings.document()));
         let records = [counter, record(&capture), capture.insert_change_table(&change_table)];
-        work.records = records.iter().map(|write| self.source.inline(write)).collect();
+        work.records.extend(records.iter().map(|write| self.source.inline(write)));
         work.create_triggers = self.source.create_triggers(&change_table).with_context(refused)?;
         work.locks.extend(shape.hooks.iter().map(|hook| hook.on.clone()));
         self.works.push(work);

@@ -74,17 +74,6 @@ fn by_position<'a>(index: usize, then: &[Column], now: &'a [Column]) -> Successo
     Successor::OneOf(now.iter().filter(doubtful).collect())
 }
 
-/// Whether triggers that name the columns of `shape` still get the same columns, uncut, from `table`.
-pub(super) fn only_appended(shape: &Shape, table: &Table) -> bool {
-    let hidden = |column: &Column| shape.hidden.contains(&column.name);
-    let mut now = table.columns.iter();
-    shape
-        .columns
-        .iter()
-        .filter(|old| !hidden(old) || table.column(&old.name).is_some())
-        .all(|old| now.next().is_some_and(|new| new.name == old.name && (hidden(old) || new.declared == old.declared)))
-}
-
 /// `earlier_key` is kept where several unique indexes would do.
 pub(super) fn shape(settings: &Settings, table: &Table, earlier_key: &[String]) -> Result<Shape> {
     if let Some(refusal) = &table.refusal {
@@ -127,6 +116,7 @@ pub(super) fn shape(settings: &Settings, table: &Table, earlier_key: &[String]) 
         hooks: table.hooks.clone(),
         wiring: table.wiring.clone(),
         revision: Shape::REVISION,
+        trusted_until: None,
     })
 }
 

@@ -28,7 +28,7 @@ pub use identity::Fingerprint;
 pub(crate) use identity::{Identity, digest};
 pub use password::Password;
 pub use reader::{Backlog, CHUNK_BYTES, Chunk, Measure, ReadRequest, Reader, SLAB_BYTES, ScanRequest, Slab};
-pub use script::{Ddl, Step, Work};
+pub use script::{Ddl, Logged, Step, Work};
 pub use sqlite::run_on_sqlite;
 pub use target::{Filled, ForeignKey, Misfit, Retired, Slot, SourceColumn, Target};
 pub use types::Types;

@@ -3,7 +3,7 @@ use anyhow::Result;
 use super::Trigger;
 use super::sql::Sql;
 use crate::bookkeeping::Write;
-use crate::model::{ChangeTable, Shape, Table, TableName};
+use crate::model::{ChangeTable, Column, Shape, Table, TableName};
 
 /// Writes and runs the SQL that installs and removes capture. Statements have no closing semicolon.
 pub trait Ddl {
@@ -66,6 +66,12 @@ pub trait Ddl {
     /// The sessions that are likely to be holding `tables`.
     fn blockers(&mut self, tables: &[TableName]) -> Result<Vec<String>>;
 
+    /// How to read what the triggers that were made for `installed` have logged, given that the table came to have the
+    /// columns `now` while they were on it.
+    fn logged(&self, installed: &Shape, _now: &[Column]) -> Logged {
+        Logged { columns: installed.captured().cloned().enumerate().collect(), may_round: false }
+    }
+
     /// Whether triggers that were made for `installed` lose nothing now that the table is as `wanted`.
     fn adapts(&self, _installed: &Shape, _wanted: &Shape) -> bool {
         false
@@ -79,6 +85,22 @@ pub trait Ddl {
     /// Whether triggers that were made for `installed` may log changes that do not happen to `table`, or misorder them.
     fn misleads(&self, _installed: &Shape, _table: &Table) -> bool {
         false
+    }
+}
+
+/// What a change table holds after a migration.
+#[derive(Clone, Debug, Default)]
+pub struct Logged {
+    /// Those that can be delivered, each with its place among the captured ones. A widened column has its new type.
+    pub columns: Vec<(usize, Column)>,
+    /// Values that were logged after the migration may have been rounded to an old type.
+    pub may_round: bool,
+}
+
+impl Logged {
+    /// Whether these are the columns that `wanted` captures, with the same types.
+    pub fn matches(&self, wanted: &Shape) -> bool {
+        self.columns.iter().map(|(_, column)| column).eq(wanted.captured())
     }
 }
 

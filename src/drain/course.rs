@@ -40,8 +40,9 @@ impl Course {
             }
             None => {
                 let (facts, walk) = (tap.table().facts.clone(), tap.walk_signature());
-                self.audit =
-                    Some(Audit { after: None, tally: Tally::default(), facts, walk, suspect: false, began: None });
+                let survives_widening = tap.position.tally.as_ref().is_none_or(|sent| sent.survives_widening);
+                let tally = Tally { survives_widening, ..Tally::default() };
+                self.audit = Some(Audit { after: None, tally, facts, walk, suspect: false, began: None });
                 self.scans += 1;
             }
         }

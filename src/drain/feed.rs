@@ -107,8 +107,11 @@ impl Feed<'_, '_> {
     ) -> Result<Option<Doubt>> {
         let mut layouts = Vec::new();
         if self.treatment == Treatment::Deliver {
-            layouts.push(self.tap.layout(None, change_table.shape.captured()));
-            layouts.extend(backlog.labels.iter().map(|(label, columns)| self.tap.layout(Some(label), columns.iter())));
+            let logged = self.tap.survey.logged[&change_table.id].columns.iter();
+            layouts.push(self.tap.layout(None, logged.map(|(index, column)| (*index, column))));
+            layouts.extend(
+                backlog.labels.iter().map(|(label, columns)| self.tap.layout(Some(label), columns.iter().enumerate())),
+            );
         }
         let stream =
             |layout: &Layout| self.tap.stream_of(layout.columns.iter().map(|(_, column)| column.clone()).collect());
@@ -123,6 +126,9 @@ impl Feed<'_, '_> {
 
         while let Some(mut slab) = next.take().transpose()?.filter(|slab| !slab.entries.is_empty()) {
             pace = pace.after(slab.entries.len() - slab.paired, slab.images.bytes());
+            if let Some(until) = change_table.shape.trusted_until {
+                slab.entries.iter_mut().filter(|entry| entry.ts >= until).for_each(|entry| entry.mark = Mark::Lost);
+            }
             let plan = match self.treatment {
                 Treatment::Discard => None,
                 Treatment::Deliver => match self.plan(&mut slab, &streams, backlog, &mut earlier)? {
@@ -173,7 +179,8 @@ impl Feed<'_, '_> {
         let sound = slab.entries.iter().position(|entry| unusable(entry.layout, entry.mark));
         slab.entries.truncate(sound.unwrap_or(usize::MAX));
         let current = self.tap.stream_of(self.tap.shape().captured().cloned().collect());
-        let streams = streams.iter().map(|stream| stream.clone().or(current.clone())).collect::<Option<Vec<_>>>();
+        let stand_in = current.or_else(|| streams.iter().flatten().next().cloned());
+        let streams = streams.iter().map(|stream| stream.clone().or(stand_in.clone())).collect::<Option<Vec<_>>>();
         let Some(streams) = streams else { return Ok(Err("its key has changed")) };
         for entry in &slab.entries {
             self.tap.check_size(&streams[entry.layout], &slab.images, entry.image)?;

@@ -32,7 +32,9 @@ impl Packing<'_, '_> {
         while next < changes.len() {
             let stream = &streams[layout(&changes[next])];
             self.packer.make_room(Some(stream), None)?;
-            let (mut sent, mut found, mut through) = (Delta::new(stream), Delta::new(stream), after);
+            let mut sent = Delta::new(stream, self.tap.position.tally.as_ref());
+            let mut found = Delta::new(stream, self.audit.as_ref().map(|audit| &audit.tally));
+            let mut through = after;
             let (first, filter) = (next, self.tap.filter(stream)?);
             loop {
                 let change = &changes[next];

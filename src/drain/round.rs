@@ -129,9 +129,10 @@ impl<'a> Drain<'a> {
             }
             self.attention.remove(tap.name());
             self.attention.extend(tap.survey.attention().map(|reason| (tap.name().clone(), reason)));
-            if tap.is_working() && self.needs_scan(&mut tap) {
+            let changes_first = tap.can_deliver_changes() && tap.break_with_the_past().is_some();
+            if tap.is_working() && !changes_first && self.needs_scan(&mut tap) {
                 due.push_back(Due::of(&tap));
-            } else if tap.survey.sound && tap.position.scan.is_none() && tap.break_with_the_past().is_none() {
+            } else if tap.can_deliver_changes() {
                 let (cut, counted) =
                     (tap.cut(self.source)?, tap.is_working() && tap.table().needs_count && watch.is_none());
                 match counted.then(|| self.source.count(tap.name(), tap.survey.capture.current())).transpose() {
@@ -160,7 +161,7 @@ impl<'a> Drain<'a> {
             if tap.is_working() {
                 let rows = count.zip(tap.position.tally.as_ref());
                 tap.position.suspect |= rows.is_some_and(|(count, tally)| !count.contains(&tally.rows));
-                match doubt.or(tap.resend_requested().then_some(REQUESTED)) {
+                match tap.break_with_the_past().or(doubt).or(tap.resend_requested().then_some(REQUESTED)) {
                     Some(reason) => self.resend(&mut tap, reason),
                     None if !tap.audit_due() => self.record_complete(&mut tap),
                     None => {}

@@ -108,7 +108,7 @@ impl Rows {
     }
 
     pub fn audit(&self, tap: &Tap, audit: &mut Audit) -> Result<()> {
-        let mut delta = Delta::new(&self.stream);
+        let mut delta = Delta::new(&self.stream, Some(&audit.tally));
         (0..self.chunk.rows.len()).for_each(|index| delta.add(&self.event(index), &self.chunk.images));
         delta.apply(&mut audit.tally);
         audit.began.get_or_insert(self.ts);
@@ -132,7 +132,7 @@ impl Rows {
         let mut next = 0;
         loop {
             packer.make_room(Some(stream), Some(tap.id()))?;
-            let mut delta = Delta::new(stream);
+            let mut delta = Delta::new(stream, tap.position.tally.as_ref());
             packer.part(stream).begins |= begins;
             if std::mem::take(&mut begins) && scan.truncate {
                 let truncate = Event { op: Op::Truncate, ts: self.ts, tx: None, before: None, after: None };

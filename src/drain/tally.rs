@@ -9,7 +9,10 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::bookkeeping::Tally;
-use crate::model::{Column, Event, Images, Op, Stream, Values};
+use crate::model::{Column, Event, Images, Kind, Op, Stream, Value, Values};
+
+/// A null, packed.
+const NULL: &[u8] = &[0];
 
 /// What some events of one stream add to a tally.
 pub(super) struct Delta<'a> {
@@ -17,26 +20,71 @@ pub(super) struct Delta<'a> {
     truncated: bool,
     rows: i64,
     sums: Vec<u64>,
-    values: Vec<Values<'a>>,
+    /// For each column, what of a value is hashed.
+    hashed: Vec<Hashed>,
+    values: Vec<&'a [u8]>,
+}
+
+#[derive(Clone, Copy)]
+enum Hashed {
+    Whole,
+    /// The bits of an integer, whether it is signed or not.
+    Bits,
+    /// A decimal, without the zeros that end its fraction.
+    Digits,
+}
+
+impl Hashed {
+    /// A consumer finds a row by the text of its key, or of all its values if it has no key. When that text changes,
+    /// the table must be sent again.
+    fn of(stream: &Stream, index: usize) -> Self {
+        match stream.columns[index].kind {
+            _ if stream.key.is_empty() => Self::Whole,
+            Kind::Integer | Kind::Unsigned => Self::Bits,
+            Kind::Decimal if !stream.key.contains(&index) => Self::Digits,
+            _ => Self::Whole,
+        }
+    }
+
+    #[inline]
+    fn bytes(self, value: Values<'_>) -> &[u8] {
+        match self {
+            _ if value.starts_with_null() => NULL,
+            Self::Whole => value.packed(),
+            Self::Bits => &value.packed()[1..],
+            Self::Digits => match { value }.next() {
+                Some(Value::Text(digits)) if digits.contains(&b'.') => {
+                    let digits = &digits[..=digits.iter().rposition(|digit| *digit != b'0').unwrap_or(0)];
+                    digits.strip_suffix(b".").unwrap_or(digits)
+                }
+                Some(Value::Text(digits)) => digits,
+                _ => value.packed(),
+            },
+        }
+    }
 }
 
 impl<'a> Delta<'a> {
-    pub fn new(stream: &'a Stream) -> Self {
-        Self { stream, truncated: false, rows: 0, sums: vec![0; stream.columns.len()], values: Vec::new() }
+    /// For adding to `tally`.
+    pub fn new(stream: &'a Stream, tally: Option<&Tally>) -> Self {
+        let survives_widening = tally.is_none_or(|tally| tally.survives_widening);
+        let hashed = |index| if survives_widening { Hashed::of(stream, index) } else { Hashed::Whole };
+        let (sums, hashed) = (vec![0; stream.columns.len()], (0..stream.columns.len()).map(hashed).collect());
+        Self { stream, truncated: false, rows: 0, sums, hashed, values: Vec::new() }
     }
 
     pub fn add(&mut self, event: &Event, images: &'a Images) {
         if event.op == Op::Truncate {
-            *self = Self { truncated: true, ..Self::new(self.stream) };
+            (self.truncated, self.rows) = (true, 0);
+            self.sums.fill(0);
         }
         for (image, sign) in [(event.before, -1), (event.after, 1)] {
             let Some(image) = image else { continue };
             self.values.clear();
-            self.values.extend(images.get(image).each());
-            let key =
-                self.stream.key.iter().fold(0, |seed, index| xxh3_64_with_seed(self.values[*index].packed(), seed));
-            for (sum, value) in self.sums.iter_mut().zip(&self.values).filter(|(_, value)| !value.starts_with_null()) {
-                *sum = sum.wrapping_add_signed(xxh3_64_with_seed(value.packed(), key).cast_signed().wrapping_mul(sign));
+            self.values.extend(images.get(image).each().zip(&self.hashed).map(|(value, hashed)| hashed.bytes(value)));
+            let key = self.stream.key.iter().fold(0, |seed, index| xxh3_64_with_seed(self.values[*index], seed));
+            for (sum, value) in self.sums.iter_mut().zip(&self.values).filter(|(_, value)| **value != NULL) {
+                *sum = sum.wrapping_add_signed(xxh3_64_with_seed(value, key).cast_signed().wrapping_mul(sign));
             }
             self.rows += sign;
         }
@@ -44,7 +92,7 @@ impl<'a> Delta<'a> {
 
     pub fn apply(&self, tally: &mut Tally) {
         if self.truncated {
-            *tally = Tally::default();
+            *tally = Tally { survives_widening: tally.survives_widening, ..Tally::default() };
         }
         tally.rows += self.rows;
         for (column, delta) in self.stream.columns.iter().zip(&self.sums) {

@@ -86,11 +86,13 @@ impl Tap {
         }
         if let Some(table) = &tap.survey.table {
             let key = &tap.shape().key;
+            // Pending changes are delivered under the key that the consumer knows.
+            let known = &tap.position.key;
             let enforced =
-                table.keys.iter().any(|index| index.immediate && index.columns.iter().all(|c| key.contains(c)));
+                table.keys.iter().any(|index| index.immediate && index.columns.iter().all(|c| known.contains(c)));
             let walk =
                 source.walk(table, key).and_then(|walk| walk.iter().map(|name| table.column(name).cloned()).collect());
-            (tap.walk, tap.loose_key) = (walk, !key.is_empty() && !enforced && tap.is_working());
+            (tap.walk, tap.loose_key) = (walk, !known.is_empty() && !enforced && tap.is_working());
         }
         tap
     }
@@ -138,15 +140,28 @@ impl Tap {
         self.position.scan.as_ref().is_none_or(|scan| scan.truncate || scan.after.is_some())
     }
 
-    /// Why neither the consumer's rows nor the pending changes are of any use now, if that is so.
+    /// Why the consumer's rows are of no use now, if that is so.
     pub fn break_with_the_past(&self) -> Option<&'static str> {
         let walk_changed = |scan: &Scan| scan.after.is_some() && Some(&scan.walk) != self.walk_signature().as_ref();
-        if self.position.table != *self.name() {
+        if let Some(reason) = self.reason_to_discard_changes() {
+            Some(reason)
+        } else if self.position.table != *self.name() {
             Some("it was renamed")
-        } else if self.position.sound_from != self.survey.capture.sound_from {
-            Some("its pending changes could not be trusted")
         } else if self.position.key != self.shape().key || self.position.scan.as_ref().is_some_and(walk_changed) {
             Some("its key has changed")
+        } else {
+            None
+        }
+    }
+
+    /// Whether its pending changes can be delivered as they are, ahead of any resend.
+    pub fn can_deliver_changes(&self) -> bool {
+        self.survey.sound && self.position.scan.is_none() && self.reason_to_discard_changes().is_none()
+    }
+
+    fn reason_to_discard_changes(&self) -> Option<&'static str> {
+        if self.position.sound_from != self.survey.capture.sound_from {
+            Some("its pending changes could not be trusted")
         } else if self.position.filter != self.survey.settings.filter {
             Some("its filter has changed")
         } else if self.resend_requested() && !self.subscription.rejected.is_empty() {
@@ -189,14 +204,17 @@ impl Tap {
     }
 
     /// The columns to read of rows that were captured with `columns`. What has been hidden since stays out.
-    pub fn layout<'a>(&self, label: Option<&String>, columns: impl Iterator<Item = &'a Column>) -> Layout {
+    pub fn layout<'a>(&self, label: Option<&String>, columns: impl Iterator<Item = (usize, &'a Column)>) -> Layout {
         let names = self.survey.settings.hidden();
         let hidden_now = self.shape().columns.iter().filter(|column| names.contains(&column.name));
         let ids: Vec<_> = hidden_now.filter_map(|column| column.id).collect();
         let visible = |column: &Column| !names.contains(&column.name) && column.id.is_none_or(|id| !ids.contains(&id));
         Layout {
             label: label.cloned(),
-            columns: columns.cloned().enumerate().filter(|(_, column)| visible(column)).collect(),
+            columns: columns
+                .filter(|(_, column)| visible(column))
+                .map(|(index, column)| (index, column.clone()))
+                .collect(),
         }
     }
 

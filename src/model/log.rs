@@ -90,7 +90,7 @@ pub enum Committed {
     /// Those whose transaction is visible in this snapshot.
     Snapshot(String),
     /// These inclusive runs of positions.
-    Runs(Vec<(u64, u64)>),
+    Runs(#[serde(with = "super::packed_runs")] Vec<(u64, u64)>),
 }
 
 /// Exactly the rows that a batch read from one change table, and so the rows to purge.

@@ -5,6 +5,7 @@ mod filter;
 mod log;
 mod logical;
 mod name;
+mod packed_runs;
 mod shape;
 mod table;
 pub(crate) mod taken;

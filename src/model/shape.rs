@@ -16,6 +16,9 @@ pub struct Shape {
     /// Which design its triggers and its change table have.
     #[serde(default = "first_revision")]
     pub revision: u32,
+    /// From this time on, in microseconds since 1970, a migration may have made the triggers log what did not happen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trusted_until: Option<i64>,
 }
 
 fn first_revision() -> u32 {

@@ -120,6 +120,8 @@ pub struct Table {
     /// Whatever else the dialect builds triggers from.
     pub wiring: serde_json::Value,
     pub facts: Facts,
+    /// When it was created or last altered, in microseconds since 1970, if the catalog says.
+    pub altered: Option<i64>,
     /// The facts cannot show a TRUNCATE, so each drain must count the rows.
     pub needs_count: bool,
     /// Why the table cannot be captured, and the remedy.

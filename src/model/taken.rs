@@ -12,7 +12,7 @@ pub type Runs = Vec<(u64, u64)>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Taken {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", with = "super::packed_runs")]
     pub runs: Runs,
     /// Each stands for the rows up to a position that a snapshot sees.
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -109,6 +109,8 @@ impl<'a> Case<'a> {
                 let sent = self.events.iter().filter(|event| event.table == first).map(|event| &*event.op);
                 assert_eq!(sent.collect::<Vec<_>>().join(" "), others, "the events of {first}");
             }
+            ("first", _) => assert_eq!(self.events.iter().find(|event| event.table == first).unwrap().op, others),
+            ("last", _) => assert_eq!(self.events.last().unwrap().after, serde_json::from_str(rest).unwrap()),
             ("returned", _) => assert_eq!(self.returned[0][0].1.as_deref(), Some(rest)),
             ("row", _) => self.row(&serde_json::from_str(rest).unwrap()),
             ("refused", _) => {
@@ -116,15 +118,20 @@ impl<'a> Case<'a> {
                 let refusal = self.db.app.attempt(sql).expect_err(sql);
                 assert!(refusal.contains(text), "{refusal}");
             }
-            ("second", _) => drop(self.second.get_or_insert_with(|| self.db.session()).sql(&expand(rest))),
+            ("second", _) => {
+                self.db.asked.lock().unwrap().note_sql(rest);
+                self.second.get_or_insert_with(|| self.db.session()).sql(&expand(rest));
+            }
             ("secret", _) => self.secrets.push(rest.to_owned()),
             ("skip", _) => self.skipped.push(rest.to_owned()),
-            ("may", _) => {
-                assert!(matches!(rest, "resend" | "need install"));
-                (self.may_resend, self.replay.lenient, self.may_need_install) = (true, true, rest == "need install");
-            }
+            ("captured", _) => self.db.asked.lock().unwrap().capture(rest),
+            ("excluded", _) => self.db.asked.lock().unwrap().exclude(rest),
+            ("rescaled", _) => self.replay.rescaled = true,
+            ("unseen", _) => self.replay.lenient = true,
+            ("may", _) if rest == "resend" => self.may_resend = true,
+            ("may", _) if rest == "need install" => self.may_need_install = true,
             ("strictly", _) => {
-                (self.may_resend, self.replay.lenient, self.may_need_install) = (false, false, false);
+                (self.may_resend, self.may_need_install) = (false, false);
                 self.replay.resent.clear();
             }
             ("unstored", _) => {
@@ -146,6 +153,7 @@ impl<'a> Case<'a> {
         }
         assert!(self.may_resend || !outcome.stderr.contains("again:"), "{}", outcome.stderr);
         assert!(self.may_resend || self.replay.resent.is_empty(), "sent again: {:?}", self.replay.resent);
+        self.replay.lenient &= exit != 0;
         self.outcome = Some(outcome.exits(exit));
     }
 

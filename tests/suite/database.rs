@@ -3,15 +3,17 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use tempfile::TempDir;
 use url::Url;
 
+use crate::asked::Asked;
 use crate::server::{Engine, Server};
 use crate::session::{Row, Session};
 
 /// Babelfish cannot make or drop two databases at once.
-static BABELFISH: std::sync::Mutex<()> = std::sync::Mutex::new(());
+static BABELFISH: Mutex<()> = Mutex::new(());
 
 pub struct Database {
     pub server: Server,
@@ -28,6 +30,7 @@ pub struct Database {
     pub environment: Vec<(&'static str, String)>,
     /// On a hosted server: the ETL role's name, and its URL.
     pub etl: Option<(String, String)>,
+    pub asked: Mutex<Asked>,
     folder: TempDir,
     /// What the server's administrator runs once the database is gone.
     pub clean_up: Vec<String>,
@@ -56,6 +59,7 @@ impl Database {
             to: "-",
             environment: Vec::new(),
             etl: None,
+            asked: Mutex::default(),
             folder,
             clean_up: Vec::new(),
         };
@@ -101,6 +105,7 @@ impl Database {
 
     #[track_caller]
     pub fn sql(&mut self, sql: &str) -> Vec<Row> {
+        self.asked.lock().unwrap().note_sql(sql);
         self.app.sql(sql)
     }
 

@@ -1,6 +1,7 @@
 //! Runs the `rowtap` binary against real databases: SQLite always, and each server that the environment names.
 //! `tests/run` starts those servers.
 
+mod asked;
 mod backups;
 mod bloat;
 mod bucket;

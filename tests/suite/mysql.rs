@@ -14,6 +14,9 @@ crate::tests! {
     MYSQL => [
         the_fullest_rows_of_any_width_are_updated,
         triggers_that_could_not_run_are_not_made,
+        ids_with_gaps_are_purged_in_bulk_and_remembered_briefly,
+        status_shows_the_size_of_a_backlog_that_has_just_grown,
+        the_widest_tables_are_captured,
         a_slow_destination_holds_up_no_write,
         the_etl_role_reads_no_excluded_column,
     ],
@@ -27,14 +30,14 @@ fn the_fullest_rows_of_any_width_are_updated(db: &mut Database) {
         ("date", "'2027-01-02'"),
         ("char(63)", "repeat('😀', 63)"),
         ("varchar(63)", "repeat('😀', 63)"),
-        ("varchar(1900)", "repeat('😀', 1900)"),
+        ("varchar(500)", "repeat('😀', 500)"),
         ("varchar(255) character set latin1", "repeat('x', 255)"),
         ("tinytext", "repeat('x', 255)"),
         ("text", "repeat('x', 40)"),
     ];
     let mut rng = fastrand::Rng::with_seed(8);
     for table in 0..12 {
-        let columns = (0..1 + table * 2).map(|_| types[rng.usize(..types.len())]).collect_vec();
+        let columns = (0..1 + table * 8).map(|_| types[rng.usize(..types.len())]).collect_vec();
         let declared = columns.iter().enumerate().map(|(index, (of, _))| format!("c{index} {of}")).join(", ");
         db.sql(&format!("create table t{table}(id int primary key, {declared}) character set utf8mb4"));
         db.sql(&format!("insert into t{table} values (1, {})", columns.iter().map(|(_, value)| value).join(", ")));
@@ -45,6 +48,53 @@ fn the_fullest_rows_of_any_width_are_updated(db: &mut Database) {
     assert_eq!(logged.filter(|rows| rows != "0").unique().count(), 2);
     assert_eq!(db.drain(&mut replay).iter().map(|event| &*event.op).join(" "), ["delete insert"; 12].join(" "));
     db.conclude(&mut replay);
+}
+
+/// One has too many columns for the forms that outlast a widening, and one has just few enough.
+fn the_widest_tables_are_captured(db: &mut Database) {
+    for (table, width) in [("wide", 185), ("wider", 900)] {
+        db.sql(&format!(
+            "create table {table}({})",
+            (0..width).map(|n| format!("c{n} bigint default {}", i64::MIN)).join(", ")
+        ));
+    }
+    let mut replay = db.install("--all");
+    db.sql("insert into wide values (); insert into wider values (); update wide set c0 = 1; update wider set c0 = 1");
+    assert_eq!(db.drain(&mut replay).len(), 6);
+    db.conclude(&mut replay);
+}
+
+/// Galera and Group Replication step their ids, and another node's transaction may hold those between.
+fn ids_with_gaps_are_purged_in_bulk_and_remembered_briefly(db: &mut Database) {
+    db.sql("create table t(id int primary key, v int)");
+    let mut replay = db.install("t");
+    db.rowtap("drain --to lagging --consumer lagging").exits(0);
+    let mut open = db.session();
+    open.sql("set auto_increment_increment = 3, auto_increment_offset = 2; begin");
+    db.sql("set auto_increment_increment = 3");
+    for round in 0..3 {
+        db.fill("t", round * 3000..(round + 1) * 3000, "0");
+        open.sql(&format!("insert into t values (-1 - {round}, 0)"));
+    }
+    assert_eq!(db.drain(&mut replay).len(), 9000);
+    assert!(db.rows("select max(length(taken)) from _rowtap_positions")[0].parse::<u32>().unwrap() < 500);
+
+    // This drain purges, and must not wait for the open transaction.
+    db.rowtap("drain --to lagging --consumer lagging").exits(0);
+    open.sql("commit");
+    assert_eq!(db.rows(&format!("select count(*) from {}", db.change_tables()[0])), ["3"]);
+    assert_eq!(db.drain(&mut replay).len(), 3);
+    db.rowtap("drop-consumer lagging").exits(0);
+    db.conclude(&mut replay);
+}
+
+fn status_shows_the_size_of_a_backlog_that_has_just_grown(db: &mut Database) {
+    db.sql("create table t(id int primary key, v text)");
+    db.install("t");
+    let bytes = |db: &Database| db.status()["tables"][0]["bytes"].as_u64().unwrap();
+    assert!(bytes(db) < 100_000);
+    db.fill("t", 0..3000, "repeat('x', 1000)");
+    assert!((3_000_000..6_000_000).contains(&bytes(db)), "{}", bytes(db));
 }
 
 /// The installer has its rights through a role, which a trigger does not get.

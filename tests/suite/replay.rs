@@ -30,6 +30,8 @@ struct Copy {
     keyed: HashMap<String, Image>,
     unkeyed: Vec<Image>,
     truncated: bool,
+    /// The names of the columns of each new row that has arrived, without repeats in a row.
+    shapes: Vec<Vec<String>>,
 }
 
 #[derive(Default)]
@@ -40,11 +42,19 @@ pub struct Replay {
     pub resent: BTreeSet<String>,
     /// Events need not follow from one another, as when some are repeated or the source's rows changed unseen.
     pub lenient: bool,
+    /// A decimal column has gained places, so 1.5 and 1.50 are the same.
+    pub rescaled: bool,
 }
 
 /// A column that only one side has was added or dropped since.
-fn agree(left: &Image, right: &Image) -> bool {
-    left.iter().all(|(name, value)| right.get(name).is_none_or(|other| other == value))
+fn agree(left: &Image, right: &Image, rescaled: bool) -> bool {
+    let same = |a: &Value, b: &Value| a == b || (rescaled && plain(text(a), true) == plain(text(b), true));
+    left.iter().all(|(name, value)| right.get(name).is_none_or(|other| same(other, value)))
+}
+
+fn plain(value: Option<String>, rescaled: bool) -> Option<String> {
+    let is_decimal = |text: &str| rescaled && text.contains('.') && text.parse::<f64>().is_ok();
+    value.map(|text| if is_decimal(&text) { text.trim_end_matches('0').trim_end_matches('.').into() } else { text })
 }
 
 impl Replay {
@@ -76,6 +86,9 @@ impl Replay {
         } else if op == "snapshot" && copy.truncated {
             self.resent.insert(event.table.clone());
         }
+        if let Some(row) = after.as_ref().filter(|row| copy.shapes.last().is_none_or(|last| !row.keys().eq(last))) {
+            copy.shapes.push(row.keys().cloned().collect());
+        }
         let held = match key.as_ref().map(|key| serde_json::to_string(key).unwrap()) {
             Some(key) => match after {
                 Some(after) => copy.keyed.insert(key, after.clone()),
@@ -83,12 +96,14 @@ impl Replay {
             },
             None => {
                 copy.unkeyed.extend(after.clone());
-                let place = before.as_ref().and_then(|before| copy.unkeyed.iter().position(|row| agree(row, before)));
+                let place = before
+                    .as_ref()
+                    .and_then(|before| copy.unkeyed.iter().position(|row| agree(row, before, self.rescaled)));
                 place.map(|place| copy.unkeyed.swap_remove(place))
             }
         };
         let follows = match (&held, before) {
-            (Some(held), Some(before)) => agree(held, before),
+            (Some(held), Some(before)) => agree(held, before, self.rescaled),
             (held, before) => held.is_none() && before.is_none(),
         };
         require(follows || self.lenient, &format!("it does not follow from {:.300}", format!("{held:?}")))
@@ -98,19 +113,21 @@ impl Replay {
         self.tables.get(table).into_iter().flat_map(|copy| copy.keyed.values().chain(&copy.unkeyed))
     }
 
-    /// Compares every captured table, but those `skipped`.
+    /// Compares every table that the test has [asked](crate::asked) for, but those `skipped`.
     #[track_caller]
     pub fn compare_all(&self, db: &Database, skipped: &[String]) {
-        let status = db.status();
-        let tables = status["tables"].as_array().unwrap();
+        let asked = db.asked.lock().unwrap().clone();
+        let tables = asked.tables(db);
         assert!(!tables.is_empty());
-        for table in tables.iter().filter(|table| !skipped.iter().any(|name| table["name"] == **name)) {
-            let parts = [&table["schema"], &table["name"]].into_iter().filter_map(Value::as_str);
-            let quoted: Vec<_> = parts.map(|part| format!("\"{}\"", part.replace('"', "\"\""))).collect();
+        for (schema, table) in tables.iter().filter(|(_, table)| !skipped.contains(table)) {
+            let quoted = [schema, table].map(|part| format!("\"{}\"", part.replace('"', "\"\"")));
             let mut rows = db.session().sql(&format!("select * from {}", quoted.join(".")));
-            let excluded = table["excluded"].as_array().unwrap();
-            rows.iter_mut().for_each(|row| row.retain(|(name, _)| !excluded.iter().any(|hidden| hidden == name)));
-            self.compare(table["name"].as_str().unwrap(), &rows);
+            rows.iter_mut().for_each(|row| row.retain(|(name, _)| !asked.excludes(table, name)));
+            let shapes = self.tables.get(table).map_or(&[][..], |copy| &copy.shapes);
+            for (name, _) in rows.first().into_iter().flatten().filter(|(name, _)| !asked.is_late(name)) {
+                assert!(shapes.iter().all(|shape| shape.contains(name)), "rows of {table} came without {name}");
+            }
+            self.compare(table, &rows);
         }
     }
 
@@ -118,11 +135,13 @@ impl Replay {
     fn compare(&self, table: &str, source: &[crate::session::Row]) {
         let mut balance: BTreeMap<Vec<Option<String>>, i64> = BTreeMap::new();
         for row in source {
-            *balance.entry(row.iter().map(|(_, value)| value.clone()).collect()).or_default() += 1;
+            *balance.entry(row.iter().map(|(_, value)| plain(value.clone(), self.rescaled)).collect()).or_default() +=
+                1;
         }
         let columns = source.first().map_or(&[][..], Vec::as_slice);
         for row in self.rows(table) {
-            *balance.entry(columns.iter().map(|(name, _)| row.get(name).and_then(text)).collect()).or_default() -= 1;
+            let values = columns.iter().map(|(name, _)| plain(row.get(name).and_then(text), self.rescaled));
+            *balance.entry(values.collect()).or_default() -= 1;
         }
         balance.retain(|_, count| *count != 0);
         let shown = format!("{balance:?}");

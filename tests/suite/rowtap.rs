@@ -139,6 +139,7 @@ impl Database {
     }
 
     pub fn command_as(&self, source: &str, arguments: &str) -> Command {
+        self.asked.lock().unwrap().note_command(&shlex::split(arguments).unwrap());
         let mut command = command_of(&self.binary, source, arguments);
         if self.engine == Engine::SqlServer && arguments.starts_with("install") {
             command.arg("--yes");
@@ -149,7 +150,12 @@ impl Database {
 
     #[track_caller]
     pub fn rowtap(&self, arguments: &str) -> Outcome {
-        Outcome::of(&mut self.command(arguments))
+        let asked = self.asked.lock().unwrap().clone();
+        let outcome = Outcome::of(&mut self.command(arguments));
+        if arguments.contains("install") && !matches!(outcome.exit, Some(0 | 3)) {
+            *self.asked.lock().unwrap() = asked;
+        }
+        outcome
     }
 
     #[track_caller]

@@ -5,8 +5,9 @@ use askama::Template;
 use itertools::Itertools;
 
 use super::cascade::{Cascade, Effect, ROW};
+use super::storage::{self, Form};
 use super::triggers::{Capture, Slot, equal};
-use super::{ident, identical, storage};
+use super::{ident, identical};
 use crate::dialect::sql::{Sql, sql, statement, wrapped};
 
 #[derive(Template)]
@@ -118,19 +119,17 @@ fn logged(c: &Capture<'_>, effect: &Effect, note: &Sql, witness: Option<usize>) 
         return Ok(Logged { rows, log: None });
     }
     let (mut variables, mut old, mut new) = (Vec::new(), Vec::new(), Vec::new());
-    for Slot { column, slot, .. } in &c.columns {
-        let (mut name, declared) = (sql!("_old_{slot}"), storage::variable(column));
-        variables.push(Variable {
-            name: name.clone(),
-            declared: declared.clone(),
-            value: sql!("{ROW}.{}", ident(&column.name)),
-        });
+    for Slot { column, slot, form, .. } in &c.columns {
+        let (name, value) = (sql!("_old_{slot}"), form.stored(&sql!("{ROW}.{}", ident(&column.name))));
+        variables.push(Variable { name: name.clone(), declared: form.variable_type(column), value });
         old.push(name.clone());
         if changes.iter().any(|(changed, _)| *changed == column.name) {
-            name = sql!("_new_{slot}");
-            variables.push(Variable { name: name.clone(), declared, value: effect.new_value(&column.name) });
+            let name = sql!("_new_{slot}");
+            new.push(form.stored(&name));
+            variables.push(Variable { name, declared: form.key_type(column), value: effect.new_value(&column.name) });
+        } else {
+            new.push(name);
         }
-        new.push(name);
     }
     let new = (!changes.is_empty()).then(|| wrapped(new, ", ", 4));
     let insert = c.log(Some(wrapped(old, ", ", 4)), new, Some(note))?;
@@ -146,7 +145,7 @@ impl Witness {
         for (place, name) in columns.iter().enumerate() {
             let column = c.column(name).with_context(|| format!("a foreign key has the unknown column {name}"))?;
             let (kept, read) = (sql!("{note}_{number}_{place}"), sql!("_key_{place}"));
-            let (declared, value) = (storage::variable(column), sql!("{ROW}.{}", ident(name)));
+            let (declared, value) = (Form::of(column, c.wiring.wide).key_type(column), sql!("{ROW}.{}", ident(name)));
             fetched.push(Variable { name: read.clone(), declared, value });
             tests.push(sql!("t.{} = {}", ident(name), storage::collated(column, &kept)));
             variables.push((kept, read));
@@ -186,6 +185,7 @@ mod tests {
                 "constrained": [], "paired": true,
             }),
             revision: Shape::REVISION,
+            trusted_until: None,
         };
         let triggers = Capture::new(&ChangeTable { id: 1, shape }, &MYSQL).unwrap().triggers().unwrap();
         let before = triggers.iter().find(|trigger| trigger.contains("BEFORE DELETE ON `p`")).unwrap();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cascade::{self, ForeignKey, Lookup};
 use super::known::Known;
-use super::{MySql, PREFIX, account, among, anchor_name, ident, literal, storage, types};
+use super::{MySql, PREFIX, account, among, anchor_name, ident, literal, micros, storage, types};
 use crate::dialect::sql::{self, Sql, sql};
 use crate::dialect::{COPY_STEM, Catalog, Grant, Listed, Trigger};
 use crate::model::{ChangeTable, Hook, Table, TableName, UniqueKey};
@@ -41,6 +41,9 @@ pub(super) struct Wiring {
     pub constrained: Vec<String>,
     /// A row of the change table has room for both halves of an update.
     pub paired: bool,
+    /// The change table holds values in [forms](storage::Form) that outlast a widening.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wide: bool,
 }
 
 impl Wiring {
@@ -197,10 +200,11 @@ impl MySql {
             format!("WHERE table_schema = database() AND {}", among("table_name", names.iter().map(|t| &t.name)));
         let reach = among("table_name", &known.reach(names));
         // A time in whole seconds may yet be given to another change, so a recent one is made unlike any other.
-        let tables: ByTable<5> = self.by_table(&format!(
-            "table_type, engine, IF(create_time >= now() - INTERVAL 1 SECOND, now(6), create_time), create_options \
-             FROM information_schema.tables \
-             WHERE table_schema = database() AND {reach} AND table_type NOT IN ('VIEW', 'SEQUENCE')"
+        let tables: ByTable<7> = self.by_table(&format!(
+            "table_type, engine, IF(create_time >= now() - INTERVAL 1 SECOND, now(6), create_time), create_options, \
+             {}, @@innodb_page_size FROM information_schema.tables \
+             WHERE table_schema = database() AND {reach} AND table_type NOT IN ('VIEW', 'SEQUENCE')",
+            micros("create_time")
         ))?;
         let mut columns: ByTable<8> = self.by_table(&format!(
             "column_name, column_type, collation_name, character_octet_length, is_nullable, extra, \
@@ -216,10 +220,13 @@ impl MySql {
 
         let mut described = Vec::new();
         for name in names {
-            let Some([[_, kind, engine, _, options]]) = tables.get(&name.name).map(Vec::as_slice) else { continue };
+            let Some([[_, kind, engine, _, options, altered, page_bytes]]) = tables.get(&name.name).map(Vec::as_slice)
+            else {
+                continue;
+            };
             let columns = columns.remove(&name.name).unwrap_or_default();
             let indexes = all_indexes.get(&name.name).map_or(&[][..], Vec::as_slice);
-            let mut table = Table { name: name.clone(), ..Table::default() };
+            let mut table = Table { name: name.clone(), altered: altered.parse().ok(), ..Table::default() };
             for [_, name, declared, collation, bytes, ..] in columns.iter().cloned() {
                 let collation = Some(collation).filter(|collation| !collation.is_empty());
                 table.columns.push(types::column(name, declared, collation, bytes.parse().unwrap_or(0)));
@@ -231,7 +238,8 @@ impl MySql {
             (wiring.can_fire_triggers, wiring.server_cascades) =
                 (applies("enable_cascade_triggers"), applies("innodb_native_foreign_keys"));
             wiring.lookups = cascade::lookups(&wiring.foreign_keys, &all_indexes);
-            wiring.paired = storage::fit_twice(&table.columns);
+            wiring.wide = storage::images_a_row(&table.columns, true, page_bytes.parse()?) >= 1;
+            wiring.paired = storage::images_a_row(&table.columns, wiring.wide, page_bytes.parse()?) >= 2;
             if self.flavor.fires_when_ignored {
                 wiring.identity = identity(&table);
                 wiring.constrained = constrained(&table, indexes, foreign_keys, options.contains("partitioned"));

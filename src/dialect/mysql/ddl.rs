@@ -12,12 +12,12 @@ use sea_query::MysqlQueryBuilder;
 use super::cascade::notes;
 use super::catalog::Wiring;
 use super::triggers::Capture;
-use super::{MySql, account, anchor_name, book_table, ident, own, sql_mode};
+use super::{MySql, account, anchor_name, book_table, ident, own, sql_mode, storage};
 use crate::bookkeeping::{Book, Write};
 use crate::dialect::sql::{Sql, sql, statements, wrapped};
-use crate::dialect::{Ddl, Step, Trigger, Work};
+use crate::dialect::{Ddl, Logged, Step, Trigger, Work};
 use crate::fault::{Passing, crash_point};
-use crate::model::{ChangeTable, Shape, Table, TableName};
+use crate::model::{ChangeTable, Column, Shape, Table, TableName};
 
 /// The server's own limit is a whole second for each table, and writers queue behind all of that.
 const LOCK_WAIT: Duration = Duration::from_millis(400);
@@ -161,14 +161,20 @@ impl Ddl for MySql {
         self.db.column(&Blockers.render()?)
     }
 
+    fn logged(&self, installed: &Shape, now: &[Column]) -> Logged {
+        storage::logged(installed, now)
+    }
+
     /// Triggers need no index but those that they name, and the first revision named none.
     fn adapts(&self, installed: &Shape, wanted: &Shape) -> bool {
         let (Ok(then), Ok(now)) = (Wiring::of(&installed.wiring), Wiring::of(&wanted.wiring)) else { return false };
-        installed.columns == wanted.columns
+        let server_cascades = now.server_cascades && installed.revision > 1;
+        installed.columns.iter().map(|column| &column.name).eq(wanted.columns.iter().map(|column| &column.name))
+            && self.logged(installed, &wanted.columns).matches(wanted)
             && (&installed.hidden, &installed.key) == (&wanted.hidden, &wanted.key)
             && then.lookups.iter().all(|lookup| lookup.holds_in(&now.lookups))
-            && Wiring { lookups: Vec::new(), ..then }
-                == Wiring { lookups: Vec::new(), server_cascades: now.server_cascades && installed.revision > 1, ..now }
+            && Wiring { lookups: Vec::new(), paired: now.paired, wide: now.wide, ..then }
+                == Wiring { lookups: Vec::new(), server_cascades, ..now }
     }
 
     fn known_fault(&self, installed: &Shape) -> Option<&'static str> {

@@ -85,7 +85,7 @@ struct Flavor {
 const MYSQL: Flavor = Flavor {
     name: "MySQL",
     oldest: (8, 0),
-    session: "SET max_execution_time = 0",
+    session: "SET max_execution_time = 0, information_schema_stats_expiry = 0",
     innodb_tables: "innodb_tables",
     exact_collation: "utf8mb4_0900_bin",
     fires_when_ignored: false,

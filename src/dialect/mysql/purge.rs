@@ -6,16 +6,31 @@ use crate::model::{Committed, Extent};
 /// Statements are sent this many at a time.
 const STATEMENTS_A_TRIP: usize = 1000;
 
-/// A plain range, or a list of ids, makes InnoDB look at the row beyond it and wait if that is uncommitted.
-/// With an order and a limit it stops on the last row of the run.
+/// From this length on, a run is deleted sooner as a range than as a list of ids.
+const LONG_RUN: u64 = 32;
+
+const IDS_A_STATEMENT: usize = 10_000;
+
+/// InnoDB waits for any uncommitted row that it looks at, and a plain range or an IN list makes it look at the row
+/// beyond. So a range has an order and a limit, and a list is joined, which looks up each id on its own.
 pub(super) fn purge(db: &mut Db, extents: &[Extent]) -> Result<()> {
     let mut deletes = Vec::new();
     for Extent { change_table, committed, .. } in extents {
         let Committed::Runs(runs) = committed else { bail!("the journal has an entry from another engine") };
-        let changes = own(change_table);
-        deletes.extend(runs.iter().map(|(first, last)| match last - first + 1 {
-            1 => format!("DELETE FROM {changes} WHERE seq = {first}"),
-            rows => format!("DELETE FROM {changes} WHERE seq BETWEEN {first} AND {last} ORDER BY seq LIMIT {rows}"),
+        let (changes, mut ids) = (own(change_table), Vec::new());
+        for (first, last) in runs.iter().copied() {
+            match last - first + 1 {
+                ..LONG_RUN => ids.extend(first..=last),
+                rows => deletes.push(format!(
+                    "DELETE FROM {changes} WHERE seq BETWEEN {first} AND {last} ORDER BY seq LIMIT {rows}"
+                )),
+            }
+        }
+        deletes.extend(ids.chunks(IDS_A_STATEMENT).map(|ids| {
+            format!(
+                "DELETE {changes} FROM JSON_TABLE('{ids:?}', '$[*]' COLUMNS (id BIGINT UNSIGNED PATH '$')) AS ids \
+                 STRAIGHT_JOIN {changes} FORCE INDEX (PRIMARY) ON seq = ids.id"
+            )
         }));
     }
     run(db, &deletes)

@@ -11,10 +11,11 @@ use sqlx::{AssertSqlSafe, Executor, Row};
 
 use super::cascade::notes;
 use super::catalog::Wiring;
+use super::storage::Form;
 use super::types::{self, parse};
 use super::{Db, MySql, ident, literal, micros, old_slot, own, purge};
 use crate::dialect::driver::translate;
-use crate::dialect::sql::{Sql, follows, sql, untaken};
+use crate::dialect::sql::{Sql, follows, shallow, sql, untaken};
 use crate::dialect::{Backlog, Chunk, Measure, ReadRequest, Reader, ScanRequest, Slab};
 use crate::fault::Passing;
 use crate::model::{
@@ -25,14 +26,16 @@ impl Reader for MySql {
     fn open_view(&mut self, pinned: &[TableName]) -> Result<()> {
         self.cuts.clear();
         let pinned = pinned.iter().map(|table| ident(&table.name)).collect_vec();
-        // The snapshot is taken at the first row that is read, so after these locks.
+        // The snapshot is taken at the first row that is read, so after these locks. `verify` needs no install.
         let pins = pinned.iter().map(|table| format!("SELECT 1 FROM {table} LIMIT 0;")).join(" ");
-        let open = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY;";
+        let open = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY";
+        let open =
+            if pinned.is_empty() { format!("{open}, WITH CONSISTENT SNAPSHOT") } else { format!("{open}; {pins}") };
         // While it waits for one table it holds those before it. With a single table it can wait in nobody's way.
         if pinned.len() > 1 {
             self.hold(pinned.clone())?;
         }
-        let opened = self.db.execute(&format!("{open} {pins} SELECT 1 FROM _rowtap_format"));
+        let opened = self.db.execute(&open);
         self.explained(opened)?;
         if pinned.len() == 1 { self.hold(pinned) } else { Ok(()) }
     }
@@ -65,12 +68,15 @@ impl Reader for MySql {
         let ReadRequest { change_table, after, .. } = *request;
         let (ids, _) = &self.cuts[&change_table.id];
         let through = ids.select(ids.rank(after) + request.rows as u64 - 1).unwrap_or(u64::MAX).min(request.through);
+        let wiring = Wiring::of(&change_table.shape.wiring)?;
+        let installed = change_table.shape.captured().collect_vec();
+        let forms = request.columns().iter().map(|(index, _)| Form::of(installed[*index], wiring.wide)).collect_vec();
         let mut values = vec![sql!("seq"), mark(change_table)?, sql!("ts"), sql!("writer")];
         let new = values.len();
-        values.extend(half(request, |index, column| Sql::trusted(ChangeTable::slot(index, column)))?);
+        values.extend(half(request, &forms, |index, column| Sql::trusted(ChangeTable::slot(index, column)))?);
         let old = values.len();
-        if Wiring::of(&change_table.shape.wiring)?.paired {
-            values.extend(half(request, old_slot)?);
+        if wiring.paired {
+            values.extend(half(request, &forms, old_slot)?);
         }
         let changes = own(&change_table.stem());
         let query = format!(
@@ -90,8 +96,10 @@ impl Reader for MySql {
                 };
                 slab.paired += halves.len() - 1;
                 for &(mark, first) in halves {
-                    let columns = request.columns().iter().map(|(_, column)| column);
-                    let entry = Entry::new(at, mark, ts, image(row, first, columns, &mut slab.images)?);
+                    let entry = match logged_image(row, first, request, &forms, &mut slab.images)? {
+                        Some(image) => Entry::new(at, mark, ts, image),
+                        None => Entry::new(at, Mark::Lost, ts, Span::default()),
+                    };
                     let scanned = request.cursor.is_none() || given(first + request.columns().len())? == b"1";
                     slab.entries.push(Entry { writer, scanned, ..entry });
                 }
@@ -128,7 +136,7 @@ impl Reader for MySql {
             query += &format!(" ORDER BY {} LIMIT {limit}", Sql::list(order));
         }
         let scanned = stream(&mut self.db, query, |row| {
-            chunk.rows.push(image(row, 0, request.columns.iter(), &mut chunk.images)?);
+            chunk.rows.push(image(row, request.columns, &mut chunk.images)?);
             more(chunk)
         });
         self.explained(scanned)
@@ -146,13 +154,18 @@ impl Reader for MySql {
 
     fn measure(&mut self, change_table: &ChangeTable, taken: &Taken) -> Result<Measure> {
         let (changes, rows, sample) = (own(&change_table.stem()), self.untaken(change_table, taken), Measure::SAMPLE);
-        let (mark, oldest, bytes) =
-            (mark(change_table)?, micros("min(ts)"), statistic("data_length", changes.as_str()));
-        Measure::parse(&self.db.query(&format!(
+        let (mark, oldest) = (mark(change_table)?, micros("min(ts)"));
+        let bytes = statistic("data_length", changes.as_str());
+        let mut measure = Measure::parse(&self.db.query(&format!(
             "SELECT sum(op NOT IN ('o', 'v')), {oldest}, ({bytes}), \
              IF(count(*) < {sample}, NULL, 1000000 * (max(seq) - min(seq)) DIV ((SELECT max(seq) FROM {changes}) - min(seq))) \
              FROM (SELECT seq, ts, {mark} AS op FROM {rows} ORDER BY seq LIMIT {sample}) AS oldest"
-        ))?)
+        ))?)?;
+        // The catalog's size lags behind a table that is growing.
+        if measure.changes > 0 {
+            measure.bytes = measure.bytes.max(measure.changes * self.bytes_a_row(change_table)?);
+        }
+        Ok(measure)
     }
 
     fn untaken(&self, change_table: &ChangeTable, taken: &Taken) -> Sql {
@@ -169,15 +182,39 @@ impl Reader for MySql {
 }
 
 impl MySql {
-    /// Ids mostly have no gaps, which the server can show without sending them.
+    /// Going by the oldest and the newest rows.
+    fn bytes_a_row(&mut self, change_table: &ChangeTable) -> Result<u64> {
+        const SAMPLE: u64 = 100;
+        /// InnoDB's header, and the columns that every change table has.
+        const OVERHEAD: u64 = 36;
+        let columns = || change_table.shape.captured().enumerate();
+        let mut slots = columns().map(|(index, column)| Sql::trusted(ChangeTable::slot(index, column))).collect_vec();
+        if Wiring::of(&change_table.shape.wiring)?.paired {
+            slots.extend(columns().map(|(index, column)| old_slot(index, column)));
+        }
+        let bytes = shallow(slots.iter().map(|slot| sql!("ifnull(length({slot}), 0)")), " + ");
+        let rows = format!("SELECT seq, {bytes} AS bytes FROM {} ORDER BY seq", own(&change_table.stem()));
+        let ends = format!("({rows} LIMIT {SAMPLE}) UNION ({rows} DESC LIMIT {SAMPLE})");
+        Ok(OVERHEAD + self.db.value(&format!("SELECT avg(bytes) DIV 1 FROM ({ends}) AS ends"))?.parse().unwrap_or(0))
+    }
+
+    /// Ids mostly rise by even steps, which the server can show without sending them.
     fn find_ids(&mut self, changes: &Sql, ids: &mut RoaringTreemap) -> Result<()> {
         const STRETCH: u64 = 2048;
         let mut next = self.db.value(&format!("SELECT min(seq) FROM {changes}"))?.parse::<u64>().ok();
         while let Some(first) = next {
             let onwards = format!("SELECT seq FROM {changes} WHERE seq >= {first} ORDER BY seq LIMIT");
             let last = self.db.value(&format!("{onwards} 1 OFFSET {}", STRETCH - 1))?.parse::<u64>().ok();
-            if last == Some(first + STRETCH - 1) {
+            let step =
+                last.map(|last| last - first).filter(|span| span % (STRETCH - 1) == 0).map(|span| span / (STRETCH - 1));
+            let uneven =
+                |step| format!("SELECT 1 FROM ({onwards} {STRETCH}) AS ids WHERE (seq - {first}) % {step} > 0 LIMIT 1");
+            if step == Some(1) {
                 ids.insert_range(first..first + STRETCH);
+            } else if let Some(step) = step
+                && self.db.query(&uneven(step))?.is_empty()
+            {
+                ids.extend((0..STRETCH).map(|place| first + place * step));
             } else {
                 stream(&mut self.db, format!("{onwards} {STRETCH}"), |row| {
                     ids.insert(parse(field(row, 0)?.unwrap_or_default())?);
@@ -191,11 +228,15 @@ impl MySql {
 }
 
 /// The select list for one image of a row, and then for whether it has been scanned, if that is asked.
-fn half(request: &ReadRequest<'_>, slot: fn(usize, &Column) -> Sql) -> Result<Vec<Sql>> {
-    let (columns, slot) = (request.columns(), |(index, column): &(usize, Column)| slot(*index, column));
-    let mut values = columns.iter().map(|column| types::readable(&column.1, &slot(column))).collect_vec();
+fn half(request: &ReadRequest<'_>, forms: &[Form], slot: fn(usize, &Column) -> Sql) -> Result<Vec<Sql>> {
+    let columns =
+        request.columns().iter().zip(forms).map(|((index, column), form)| (column, form, slot(*index, column)));
+    let mut values = columns.clone().map(|(column, form, slot)| form.readable(column, &slot)).collect_vec();
     if let Some((walk, cursor)) = request.cursor {
-        let slots = walk.iter().map(|walked| columns.iter().find(|(_, column)| column.name == walked.name).map(slot));
+        let slots = walk.iter().map(|walked| {
+            let (_, form, slot) = columns.clone().find(|(column, ..)| column.name == walked.name)?;
+            Some(form.comparable(walked, &slot))
+        });
         values.push(match slots.collect::<Option<Vec<_>>>() {
             Some(slots) => sql!("({}) IS NOT TRUE", follows(&slots, &cursor_values(walk, cursor)?)),
             // Rows without the key are never delivered.
@@ -242,15 +283,32 @@ fn field(row: &MySqlRow, index: usize) -> Result<Option<&[u8]>> {
     Ok(row.try_get_unchecked(index)?)
 }
 
-fn image<'a>(
-    row: &MySqlRow,
-    first: usize,
-    columns: impl Iterator<Item = &'a Column>,
-    images: &mut Images,
-) -> Result<Span> {
+fn image(row: &MySqlRow, columns: &[Column], images: &mut Images) -> Result<Span> {
     let start = images.bytes();
-    for (index, column) in (first..).zip(columns) {
+    for (index, column) in columns.iter().enumerate() {
         types::decode(column, field(row, index)?, images)?;
     }
     Ok(images.since(start))
+}
+
+/// The image that begins at the field `first`. `None` if it has a value that its column's type cannot express.
+fn logged_image(
+    row: &MySqlRow,
+    first: usize,
+    request: &ReadRequest<'_>,
+    forms: &[Form],
+    images: &mut Images,
+) -> Result<Option<Span>> {
+    let start = images.bytes();
+    for ((index, (_, column)), form) in (first..).zip(request.columns()).zip(forms) {
+        let value = field(row, index)?;
+        if value.is_some_and(|value| !form.is_value_of(column, value)) {
+            return Ok(None);
+        }
+        match types::decode(column, value, images) {
+            Err(_) if *form == Form::Printed => return Ok(None),
+            decoded => decoded?,
+        }
+    }
+    Ok(Some(images.since(start)))
 }

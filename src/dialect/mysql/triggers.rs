@@ -13,7 +13,8 @@ use itertools::Itertools;
 use super::cascade::{self, notes};
 use super::cascade_triggers;
 use super::catalog::Wiring;
-use super::{Flavor, anchor_name, ident, identical, old_slot, own, storage};
+use super::storage::Form;
+use super::{Flavor, anchor_name, ident, identical, old_slot, own};
 use crate::dialect::sql::{Sql, sql, statement, wrapped};
 use crate::model::{ChangeTable, Column, Kind};
 
@@ -83,6 +84,7 @@ pub(super) struct Slot<'a> {
     pub column: &'a Column,
     pub slot: Sql,
     old_slot: Sql,
+    pub form: Form,
     storage: Sql,
 }
 
@@ -99,12 +101,14 @@ pub(super) struct Capture<'a> {
 
 impl<'a> Capture<'a> {
     pub fn new(change_table: &'a ChangeTable, flavor: &Flavor) -> Result<Self> {
-        let shape = &change_table.shape;
+        let (shape, wiring) = (&change_table.shape, Wiring::of(&change_table.shape.wiring)?);
+        let wide = wiring.wide;
         let columns = shape.captured().enumerate().map(|(index, column)| Slot {
             column,
             slot: Sql::trusted(ChangeTable::slot(index, column)),
             old_slot: old_slot(index, column),
-            storage: storage::storage(column),
+            form: Form::of(column, wide),
+            storage: Form::of(column, wide).column_type(column),
         });
         Ok(Self {
             change_table,
@@ -113,7 +117,7 @@ impl<'a> Capture<'a> {
             notes: notes::table(change_table)?.filter(|_| shape.revision > 1),
             anchor: (flavor.needs_anchor && shape.revision > 1).then(|| Sql::trusted(anchor_name(change_table.id))),
             columns: columns.collect(),
-            wiring: Wiring::of(&shape.wiring)?,
+            wiring,
         })
     }
 
@@ -182,7 +186,7 @@ impl<'a> Capture<'a> {
     }
 
     fn row(&self, row: &str) -> Sql {
-        wrapped(self.columns.iter().map(|slot| sql!("{row}.{}", ident(&slot.column.name))), ", ", 4)
+        wrapped(self.columns.iter().map(|slot| slot.form.stored(&sql!("{row}.{}", ident(&slot.column.name)))), ", ", 4)
     }
 
     /// Only an update of a constrained column can be skipped, and then the row is still as it was.

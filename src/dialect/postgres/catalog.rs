@@ -229,6 +229,7 @@ fn table(described: Described) -> Result<Table> {
         hooks,
         wiring: serde_json::to_value(wiring)?,
         facts,
+        altered: None,
         // A crash empties an unlogged table and leaves no sign.
         needs_count: members.iter().any(|member| member.unlogged),
         refusal,

@@ -43,6 +43,9 @@ pub(super) struct Wiring {
     pub locator: Vec<String>,
     /// Some of the application's triggers may write the table before rowtap's have run.
     pub rivals: bool,
+    /// The change table has [types](super::storage) that outlast a widening.
+    #[serde(default)]
+    pub wide: bool,
 }
 
 impl Wiring {
@@ -145,7 +148,8 @@ pub(super) fn table(rows: &[[String; 8]], genuine: bool) -> Result<Option<Table>
         table.hooks.push(Hook { role: role.into(), on: name.clone(), state: state.into() });
     }
     let locator = table.keys.iter().find(|key| key.not_null).map(|key| key.columns.clone()).unwrap_or_default();
-    table.wiring = serde_json::to_value(Wiring { locator, rivals: about("rival").next().is_some() })?;
+    let wide = table.columns.len() <= super::storage::MOST_WIDE_COLUMNS;
+    table.wiring = serde_json::to_value(Wiring { locator, rivals: about("rival").next().is_some(), wide })?;
     table.facts.insert("object".into(), format!("{id} {modified}"));
     table.facts.insert("storage".into(), about("storage").map(|row| row[2..4].join("/")).sorted().join(" "));
     for column in table.columns.iter().filter(|column| column.partial) {

@@ -9,14 +9,18 @@ use askama::Template;
 use itertools::Itertools;
 
 use super::catalog::{FIRST, Wiring};
-use super::{SESSION, STRIDE, Settings, SqlServer, field, ident, name_rows, own, qualified, spell, types, with_texts};
+use super::{
+    SESSION, STRIDE, Settings, SqlServer, field, ident, name_rows, own, qualified, spell, storage, types, with_texts,
+};
 use crate::bookkeeping::{Book, Write};
 use crate::dialect::sql::{Sql, sql, statement, statements, wrapped};
-use crate::dialect::{Ddl, Step, Trigger, Work, script};
+use crate::dialect::{Ddl, Logged, Step, Trigger, Work, script};
 use crate::model::{ChangeTable, Column, Shape, Table, TableName};
 
 /// Writers queue behind a wait for a table's schema lock.
 const INSTALLING: Settings = Settings { lock_millis: 400 };
+
+const DROP_GUARD: &str = "DROP TRIGGER IF EXISTS _rowtap_guard ON DATABASE";
 
 #[derive(Template)]
 #[template(path = "sqlserver/writer.sql")]
@@ -83,10 +87,9 @@ impl Capture {
                 "another trigger fires first, so only a key can put its changes in order; add a primary key"
             );
         }
-        let slot = |(index, column): (usize, &Column)| Slot {
-            column: column.clone(),
-            slot: Sql::trusted(ChangeTable::slot(index, column)),
-            storage: types::storage(column),
+        let slot = |(index, column): (usize, &Column)| {
+            let column = storage::stored(column, wiring.wide);
+            Slot { slot: Sql::trusted(ChangeTable::slot(index, &column)), storage: types::storage(&column), column }
         };
         Ok(Self {
             table: qualified(&shape.table),
@@ -101,6 +104,13 @@ impl Capture {
 
     fn slots(&self) -> Sql {
         wrapped(self.columns.iter().map(|column| column.slot.clone()), ", ", 6)
+    }
+
+    /// Each line starts with `--`.
+    fn allowed_types(&self) -> Option<Sql> {
+        let columns = self.columns.iter().filter(|_| self.wiring.wide);
+        let words = wrapped(columns.flat_map(|slot| storage::allowed_types(&slot.column)), " ", 0);
+        (!words.as_str().is_empty()).then(|| sql!("-- {}", words.as_str().replace('\n', "\n  -- ")))
     }
 
     fn slot(&self, name: &str) -> Sql {
@@ -172,7 +182,7 @@ impl Capture {
 
     /// Another trigger, or another part of a MERGE, has already put a row under the key that was just left.
     fn old_is_stale(&self, in_slots: bool) -> Sql {
-        let Wiring { locator, rivals } = &self.wiring;
+        let Wiring { locator, rivals, .. } = &self.wiring;
         if locator.is_empty() || !locator.iter().all(|name| self.key.contains(name)) || !(self.genuine || *rivals) {
             return sql!("0");
         }
@@ -196,18 +206,16 @@ impl Ddl for SqlServer {
         let mut all = statements(include_str!("../../../migrations/sqlserver/0001_bookkeeping.sql"));
         if self.genuine {
             all.extend(statements(&Writer.render()?));
-            all.push(statement(&Guard)?);
         }
-        Ok(vec![all, Vec::new()])
+        let guard = self.genuine.then_some([DROP_GUARD.into(), statement(&Guard)?]);
+        Ok(vec![all, guard.into_iter().flatten().collect()])
     }
 
     fn drop_bookkeeping(&self) -> Result<Vec<String>> {
         let mut all = vec![format!("DROP TABLE {}", Sql::list(Book::ALL.map(|book| own(book.stem()))))];
         all.push("DROP SCHEMA rowtap".into());
         if self.genuine {
-            all.extend(
-                ["DROP TRIGGER IF EXISTS _rowtap_guard ON DATABASE", "DROP USER IF EXISTS rowtap"].map(Into::into),
-            );
+            all.extend([DROP_GUARD, "DROP USER IF EXISTS rowtap"].map(Into::into));
         }
         Ok(all)
     }
@@ -278,6 +286,17 @@ impl Ddl for SqlServer {
 
     fn blockers(&mut self, tables: &[TableName]) -> Result<Vec<String>> {
         self.db.column(&Blockers { names: name_rows(tables), genuine: self.genuine }.render()?)
+    }
+
+    fn logged(&self, installed: &Shape, now: &[Column]) -> Logged {
+        storage::logged(installed, now)
+    }
+
+    fn adapts(&self, installed: &Shape, wanted: &Shape) -> bool {
+        let (Ok(then), Ok(now)) = (Wiring::of(&installed.wiring), Wiring::of(&wanted.wiring)) else { return false };
+        self.logged(installed, &wanted.columns).matches(wanted)
+            && (&installed.hidden, &installed.key, &installed.hooks) == (&wanted.hidden, &wanted.key, &wanted.hooks)
+            && (then.locator, then.rivals) == (now.locator, now.rivals)
     }
 
     /// Triggers that were made with no rival mark no row as stale.

@@ -66,6 +66,7 @@ fn exercise(source: &mut SqlServer, table: &Table) {
         hooks,
         wiring,
         revision: Shape::REVISION,
+        trusted_until: None,
     };
     let change_table = &ChangeTable { id: 1, shape };
     let settings = Settings { table: name.clone(), ..Settings::default() };
@@ -171,6 +172,7 @@ fn stored_text_never_becomes_sql() {
         hooks: live.hooks.clone(),
         wiring: serde_json::json!({"locator": [PLANTED], "rivals": true}),
         revision: Shape::REVISION,
+        trusted_until: None,
     };
     let (change_table, runs) = (&ChangeTable { id: 1, shape }, Committed::Runs(vec![(1, 5)]));
     let names = std::slice::from_ref(&change_table.shape.table);

@@ -9,6 +9,7 @@ mod ddl;
 mod grammar;
 mod link;
 mod read;
+mod storage;
 mod types;
 
 use std::collections::HashMap;

@@ -8,12 +8,13 @@ use askama::Template;
 use itertools::Itertools;
 use tiberius::{ColumnData, Row};
 
+use super::catalog::Wiring;
 use super::link::{Link, integer};
-use super::{Isolation, SESSION, STRIDE, SqlServer, ident, literal, own, qualified, types};
+use super::{Isolation, SESSION, STRIDE, SqlServer, ident, literal, own, qualified, storage, types};
 use crate::dialect::sql::{Sql, follows, sql, untaken};
 use crate::dialect::{Backlog, Chunk, Measure, ReadRequest, Reader, ScanRequest, Slab};
 use crate::model::{
-    ChangeTable, Column, Committed, Cursor, Entry, Extent, Mark, Table, TableName, Taken, Value, taken,
+    ChangeTable, Column, Committed, Cursor, Entry, Extent, Kind, Mark, Table, TableName, Taken, Value, taken,
 };
 
 const RUNS_A_STATEMENT: usize = 500;
@@ -261,8 +262,11 @@ fn change_values(request: &ReadRequest<'_>, genuine: bool) -> Result<Sql> {
     let scanned = match request.cursor {
         None => sql!("1"),
         Some((walk, cursor)) => {
-            let find =
-                |walked: &Column| request.columns().iter().find(|(_, column)| column.name == walked.name).map(slot);
+            let wide = Wiring::of(&request.change_table.shape.wiring)?.wide;
+            let find = |walked: &Column| {
+                let slot = request.columns().iter().find(|(_, column)| column.name == walked.name).map(slot)?;
+                Some(if wide { storage::comparable(walked, &slot) } else { slot })
+            };
             match walk.iter().map(find).collect::<Option<Vec<_>>>() {
                 Some(slots) => sql!("CASE WHEN {} THEN 0 ELSE 1 END", follows(&slots, &cursor_values(walk, cursor)?)),
                 // Rows without the key are never delivered.
@@ -278,16 +282,19 @@ fn add(slab: &mut Slab, request: &ReadRequest<'_>, row: Row) -> Result<()> {
     let mut cells = row.into_iter();
     let [at, op, writer, stale, whole, scanned] = [(); 6].map(|()| cells.next().and_then(|c| integer(&c)).unwrap_or(0));
     let Some(ColumnData::DateTime2(Some(ts))) = cells.next() else { bail!("a change has no time") };
-    let start = slab.images.bytes();
+    let (start, mut mark) = (slab.images.bytes(), Mark::from_letter(&[op as u8]));
     for ((_, column), cell) in request.columns().iter().zip(cells) {
         if column.partial && (whole == 0 || stale == 1) {
             slab.images.push(Value::Missing);
+        } else if let (Kind::Real, ColumnData::F64(Some(number))) = (column.kind, &cell) {
+            // The column may have been a float when this was logged.
+            mark = if f64::from(*number as f32) == *number { mark } else { Mark::Lost };
+            slab.images.push(Value::Real(*number as f32));
         } else {
             types::decode(column, cell, &mut slab.images)?;
         }
     }
-    let entry =
-        Entry::new(at.cast_unsigned(), Mark::from_letter(&[op as u8]), types::micros(ts), slab.images.since(start));
+    let entry = Entry::new(at.cast_unsigned(), mark, types::micros(ts), slab.images.since(start));
     slab.entries.push(Entry { writer: writer.cast_unsigned(), stale: stale == 1, scanned: scanned == 1, ..entry });
     Ok(())
 }

@@ -4,6 +4,7 @@ insert into t values (1, 'hunter1', 0);
 --! install t --exclude-column t.secret
 --! may need install
 alter table t rename column secret to plain;
+--! excluded t.plain
 insert into t values (2, 'hunter2', 0);
 --! unstored hunter
 --! drain

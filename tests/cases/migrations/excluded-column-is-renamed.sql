@@ -4,6 +4,7 @@ create table t(id int primary key, secret varchar(20));
 --! may resend
 --! secret hunter2
 alter table t rename column secret to hidden;
+--! excluded t.hidden
 insert into t values (1, 'hunter2');
 --! drain
 --! rowtap install

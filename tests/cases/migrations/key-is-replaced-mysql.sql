@@ -2,7 +2,11 @@
 create table t(a int primary key, b int not null);
 insert into t values (1, 1);
 --! install t
---! may need install
+--! may resend
+--! unseen
 insert into t values (2, 2);
 alter table t drop primary key, add primary key (b);
 insert into t values (1, 3);
+--! rowtap install
+--! drain
+--! first t insert

@@ -3,6 +3,7 @@ create table t(id int primary key, v int);
 insert into t values (1, 0);
 --! install t
 --! may need install
+--! may resend
 create table fresh(id int primary key, v int);
 insert into fresh values (2, 0);
 alter table t rename to retired;

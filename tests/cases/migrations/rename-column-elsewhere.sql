@@ -2,7 +2,10 @@
 --! on sqlite mysql sqlserver
 create table t(id int primary key, a int, b int);
 --! install t
---! may need install
 insert into t values (1, 1, 2);
 alter table t rename column a to z;
 insert into t values (2, 3, 4);
+--! may resend
+--! rowtap install
+--! drain
+--! first t insert

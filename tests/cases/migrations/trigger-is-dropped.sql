@@ -7,3 +7,4 @@ update t set v = 1;
 --! rowtap 3 status
 --! says _rowtap_1_update
 --! may need install
+--! may resend

@@ -6,3 +6,4 @@ insert into t values (1);
 --! drain 3
 --! says _rowtap_anchor_1
 --! may need install
+--! may resend

@@ -4,6 +4,7 @@ insert into p values (1), (2);
 insert into t values (1, 1), (2, 2);
 --! install t
 --! may need install
+--! may resend
 alter table t add foreign key (p) references p(id) on delete cascade;
 delete from p where id = 1;
 --! drain

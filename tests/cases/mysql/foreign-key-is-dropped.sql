@@ -8,3 +8,4 @@ delete from p;
 --! drain 3
 --! sent t
 --! may need install
+--! may resend

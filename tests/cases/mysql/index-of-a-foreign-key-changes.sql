@@ -8,6 +8,7 @@ delete from p where id = 1;
 --! drain
 --! sent t delete
 --! may need install
+--! may resend
 drop index up on t;
 delete from p where id = 2;
 --! drain

@@ -7,3 +7,4 @@ update t set v = 1;
 alter table t enable trigger all;
 insert into t values (2, 0);
 --! may need install
+--! may resend

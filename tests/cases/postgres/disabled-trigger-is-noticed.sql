@@ -1,5 +1,6 @@
 create table t(id int primary key);
 --! install t
 --! may need install
+--! may resend
 alter table t disable trigger user;
 insert into t values (1);

@@ -8,6 +8,7 @@ update t set v = 1;
 delete from only t;
 --! drain
 --! may need install
+--! may resend
 create table late() inherits (t);
 insert into late values (3, 0);
 --! drain

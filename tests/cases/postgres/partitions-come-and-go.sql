@@ -5,6 +5,7 @@ create table t3 partition of t for values in (3);
 insert into t values (1, 1), (2, 2), (3, 3);
 --! install t
 --! may need install
+--! may resend
 truncate t1;
 alter table t detach partition t2;
 create table t4(id int not null, k int not null);
