@@ -10,6 +10,7 @@ crate::tests! {
 
 pub fn restore_elsewhere(db: &Database) -> Database {
     let mut restored = Database::new(&db.server);
+    restored.asked = db.asked.lock().unwrap().clone().into();
     let program = match db.engine {
         Engine::Sqlite => {
             std::fs::copy(&db.url, &restored.url).unwrap();
@@ -69,6 +70,7 @@ fn restore_schema(db: &mut Database) -> Database {
     db.sql("create table t(id int primary key, secret int, v int); create table plain(id int primary key)");
     db.install("t plain --exclude-column t.secret --where 'plain=id > 1'");
     let mut restored = Database::new(&db.server);
+    restored.asked = db.asked.lock().unwrap().clone().into();
     let (program, schema_only) = match db.engine {
         Engine::Postgres => ("pg_dump", "--schema-only"),
         Engine::MySql | Engine::MariaDb => ("mysqldump", "--no-data"),
