@@ -24,7 +24,7 @@ crate::tests! {
 }
 
 /// Each row as its values with spaces between, sorted.
-fn duckdb(db: &Database, query: &str) -> Vec<String> {
+pub fn duckdb(db: &Database, query: &str) -> Vec<String> {
     let mut command = Command::new(crate::variable("duckdb").unwrap());
     let mut child = command.current_dir(db.path("")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(query.as_bytes()).unwrap();

@@ -1,9 +1,18 @@
 //! Random writes, rollbacks, DDL and drains. `ROWTAP_TEST_SEEDS=FROM..TO` tries other seeds.
+//!
+//! Every story replays JSON Lines. With DDL, every third seed also feeds the typed consumers, which lag by turns.
+
+mod column;
+mod consumers;
 
 use fastrand::Rng;
+use itertools::Itertools;
+use serde_json::Value;
 
+use self::column::{Column, Type, canonical};
+use self::consumers::CONSUMERS;
 use crate::database::Database;
-use crate::replay::Replay;
+use crate::replay::{Event, Image, Replay};
 use crate::server::{ALL, Engine};
 
 crate::tests! {
@@ -21,8 +30,16 @@ fn the_replay_equals_the_source_whatever_is_altered(db: &mut Database) {
 fn each_seed(db: &Database, alters: bool) {
     for seed in crate::seeds(0..3) {
         let (db, rng, replay) = (Database::new(&db.server), Rng::with_seed(seed), Replay::default());
-        let columns = TABLES.map(|_| vec!["a".into(), "b".into()]);
-        Story { db, rng, replay, columns, names: 0, told: vec![format!("-- seed {seed}")] }.tell(alters);
+        let first = [
+            ("a", Type::Integer),
+            ("b", Type::Integer),
+            ("m", Type::Decimal(5, 2)),
+            ("w", Type::Timestamp(3)),
+            ("s", Type::Text(4)),
+        ];
+        let columns = TABLES.map(|_| first.map(|(name, of)| Column { name: name.into(), of }).to_vec());
+        let copy = (alters && seed % 3 == 0).then(|| Database::new(&db.server));
+        Story { db, copy, rng, replay, columns, names: 0, told: vec![format!("-- seed {seed}")] }.tell(alters);
     }
 }
 
@@ -31,10 +48,12 @@ const TABLES: [&str; 3] = ["p", "c", "h"];
 
 struct Story {
     db: Database,
+    /// Where the copies are, if the story has typed consumers.
+    copy: Option<Database>,
     rng: Rng,
     replay: Replay,
     /// Of each table, those that DDL may touch.
-    columns: [Vec<String>; 3],
+    columns: [Vec<Column>; 3],
     names: u32,
     told: Vec<String>,
 }
@@ -49,20 +68,29 @@ impl Drop for Story {
 
 impl Story {
     fn tell(&mut self, alters: bool) {
-        self.sql("create table p(id int primary key, u int unique, a int, b int)");
-        self.sql(
-            "create table c(id int primary key, u int, a int, b int, \
-             foreign key (u) references p(id) on delete cascade on update cascade)",
-        );
-        self.sql("create table h(id int, u int, a int, b int)");
+        let rest = self.columns[0]
+            .iter()
+            .map(|Column { name, of }| format!("{name} {}", of.declared(self.db.engine)))
+            .join(", ");
+        self.sql(&format!("create table p(id int primary key, u int unique, {rest})"));
+        self.sql(&format!(
+            "create table c(id int primary key, u int, {rest}, \
+             foreign key (u) references p(id) on delete cascade on update cascade)"
+        ));
+        self.sql(&format!("create table h(id int, u int, {rest})"));
         if self.db.engine == Engine::Sqlite {
             self.sql("pragma foreign_keys = on");
         }
         (0..20).for_each(|_| self.write());
         self.rowtap("install --all");
+        self.drain_typed(&CONSUMERS);
         for _ in 0..100 {
             match self.rng.u8(..100) {
-                0..8 => self.drain(),
+                0..8 => {
+                    self.drain();
+                    let consumer = self.rng.choice(CONSUMERS).unwrap();
+                    self.drain_typed(&[consumer]);
+                }
                 8..18 if alters => self.alter(),
                 18..20 if alters => self.rowtap("install"),
                 20..35 => self.transaction(),
@@ -70,7 +98,12 @@ impl Story {
             }
         }
         self.drain();
+        self.drain_typed(&CONSUMERS);
+        self.drain();
         assert!(alters || self.replay.resent.is_empty(), "sent again: {:?}", self.replay.resent);
+        for consumer in CONSUMERS.iter().filter(|_| self.copy.is_some()) {
+            self.db.rowtap(&format!("drop-consumer {consumer}"));
+        }
         self.db.remove_rowtap();
     }
 
@@ -88,15 +121,43 @@ impl Story {
         let size = self.rng.choice([1, 3, 10, 1000]).unwrap();
         self.told.push(format!("--! drain --batch-size {size}"));
         let outcome = self.db.rowtap(&format!("drain --to - --batch-size {size}"));
-        self.replay.apply_all(&outcome.events());
+        self.apply(outcome.events());
         if outcome.exit == Some(3) && self.replay.lenient && self.db.engine != Engine::Postgres {
             self.rowtap("install");
-            self.db.drain(&mut self.replay);
+            self.apply(self.db.rowtap("drain --to -").exits(0).events());
         } else {
             outcome.exits(0);
         }
-        self.replay.compare_all(&self.db, &[]);
+        for (table, columns) in TABLES.into_iter().zip(&self.columns) {
+            let text = |row: &Image, name: &str| row.get(name).and_then(Value::as_str).unwrap_or("null").to_owned();
+            let row = |row: &Image| consumers::names(columns).into_iter().map(|name| text(row, name)).collect_vec();
+            let replayed = self.replay.rows(table).map(row).sorted().collect_vec();
+            assert_eq!(replayed, consumers::source_rows(&self.db, table, columns), "{table}");
+        }
         self.replay.lenient = false;
+    }
+
+    /// Values are replayed as text, which stays the same when their column is widened.
+    fn apply(&mut self, mut events: Vec<Event>) {
+        let images =
+            events.iter_mut().flat_map(|event| [&mut event.key, &mut event.before, &mut event.after]).flatten();
+        for value in images.flat_map(Image::values_mut).filter(|value| !value.is_null()) {
+            *value = canonical(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).into();
+        }
+        self.replay.apply_all(&events);
+    }
+
+    fn drain_typed(&mut self, chosen: &[&str]) {
+        for consumer in chosen.iter().filter(|consumer| **consumer != "parquet" || crate::variable("duckdb").is_some())
+        {
+            let Some(copy) = &self.copy else { return };
+            // A consumer learns a column's type from a row.
+            let touches =
+                TABLES.map(|table| format!("delete from {table} where id = -1; insert into {table}(id) values (-1);"));
+            self.told.push(format!("{}\n-- {consumer} is drained", touches.concat()));
+            self.db.sql(&touches.concat());
+            consumers::drain_and_compare(&self.db, copy, consumer, &self.columns);
+        }
     }
 
     fn transaction(&mut self) {
@@ -112,8 +173,9 @@ impl Story {
             self.db.flip_switches();
         }
         let which = self.rng.usize(..3);
-        let (table, column) = (TABLES[which], self.rng.choice(&self.columns[which]).unwrap());
-        let [id, u, value] = [(); 3].map(|()| self.rng.u8(..8));
+        let (table, Column { name: column, of }) = (TABLES[which], self.rng.choice(&self.columns[which]).unwrap());
+        let [id, u, digit] = [(); 3].map(|()| self.rng.u8(..8));
+        let value = of.value(digit);
         let row = format!("into {table}(id, u, {column}) values ({id}, {u}, {value})");
         let sql = match (self.rng.u8(..12), self.db.engine) {
             (0..4, _) => format!("insert {row}"),
@@ -155,16 +217,18 @@ impl Story {
         let which = self.rng.usize(..3);
         let (table, place) = (TABLES[which], self.rng.usize(..self.columns[which].len()));
         self.names += 1;
-        let (old, new) = (self.columns[which][place].clone(), format!("n{}", self.names));
+        let (Column { name: old, of }, new) = (self.columns[which][place].clone(), format!("n{}", self.names));
+        let twin = self.columns[which].iter().find(|other| other.of == of && other.name != old).cloned();
         let alter = |change: String| format!("alter table {table} {change}");
         self.replay.lenient = true;
-        match (self.rng.u8(..8), self.db.engine) {
+        match (self.rng.u8(..11), self.db.engine) {
             (3 | 6, _) if self.db.server.babelfish => {}
             // A default is an object of its own, which would keep the column from being dropped.
             (0, Engine::SqlServer) => self.sql(&alter(format!("add {new} int not null default 3"))),
-            (kind @ 0..2, _) => {
-                self.sql(&alter(format!("add {new} int {}", if kind == 0 { "default 3" } else { "" })));
-                self.columns[which].push(new);
+            (kind @ 0..2, engine) => {
+                let default = if kind == 0 { format!("default {}", of.value(3)) } else { String::new() };
+                self.sql(&alter(format!("add {new} {} {default}", of.declared(engine))));
+                self.columns[which].push(Column { name: new, of });
             }
             (2, engine) if self.columns[which].len() > 1 => {
                 if engine == Engine::Sqlite {
@@ -179,14 +243,23 @@ impl Story {
             }
             (3, _) => {
                 self.sql(&alter(format!("rename column {old} to {new}")));
-                self.columns[which][place] = new;
+                self.columns[which][place].name = new;
             }
-            (4, Engine::Postgres) => self.sql(&alter(format!("alter {old} type bigint using {old} + 1"))),
-            (4, Engine::MySql | Engine::MariaDb) => self.sql(&alter(format!("modify {old} decimal(9, 1)"))),
+            (4, Engine::Postgres) if of == Type::Integer => {
+                self.sql(&alter(format!("alter {old} type bigint using {old} + 1")))
+            }
+            (4 | 8.., engine) if engine != Engine::Sqlite => {
+                let wider = of.wider().declared(engine);
+                self.sql(&alter(match engine {
+                    Engine::Postgres => format!("alter {old} type {wider}"),
+                    Engine::SqlServer => format!("alter column {old} {wider}"),
+                    _ => format!("modify {old} {wider}"),
+                }));
+                self.columns[which][place].of = of.wider();
+            }
             (5, Engine::Sqlite) => self.sql("vacuum"),
             (5, _) => self.sql(&format!("truncate table {}", TABLES[which.max(1)])),
-            (6, _) if self.columns[which].len() > 1 => {
-                let other = self.columns[which][(place + 1) % self.columns[which].len()].clone();
+            (6, _) if let Some(Column { name: other, .. }) = twin => {
                 for (from, to) in [(&old, &new), (&other, &old), (&new, &other)] {
                     self.sql(&alter(format!("rename column {from} to {to}")));
                 }
