@@ -1,5 +1,7 @@
 //! How a copy's columns follow the source's. The database of each test is the source, unless it is named `copy`.
 
+use itertools::Itertools;
+
 use crate::copies::source;
 use crate::database::Database;
 use crate::server::{ALL, Engine, MYSQL, POSTGRES, SERVERS};
@@ -17,8 +19,8 @@ crate::tests! {
 
 impl Database {
     /// Each column of `table`, as its name and its type without spaces, in the order of their names.
-    pub fn column_types(&self, table: &str) -> Vec<String> {
-        self.rows(&match self.engine {
+    pub fn column_types(&mut self, table: &str) -> Vec<String> {
+        let rows = self.app.sql(&match self.engine {
             Engine::Sqlite => format!("select name, lower(type) from pragma_table_info('{table}')"),
             Engine::Postgres => format!(
                 "select attname, replace(format_type(atttypid, atttypmod), ' ', '') from pg_attribute \
@@ -32,7 +34,8 @@ impl Database {
                 "select column_name, concat(data_type, '(' + cast(character_maximum_length as varchar) + ')') \
                  from information_schema.columns where table_name = '{table}'"
             ),
-        })
+        });
+        rows.iter().map(|row| row.iter().flat_map(|(_, text)| text).join(" ")).sorted().collect()
     }
 
     fn migrate_and_copy(&mut self, change: &str, copy: &Database) {
@@ -45,7 +48,7 @@ impl Database {
 }
 
 fn a_renamed_column_is_renamed_in_the_copy(db: &mut Database) {
-    let copy = Database::new(&db.server);
+    let mut copy = Database::new(&db.server);
     db.sql("create table t(id int primary key, surname varchar(9)); insert into t values (1, 'old'), (2, 'same')");
     db.rowtap("install t").exits(0);
     db.copy_to(&copy, "--mode history").exits(0);

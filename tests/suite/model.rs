@@ -132,7 +132,7 @@ impl Story {
             let text = |row: &Image, name: &str| row.get(name).and_then(Value::as_str).unwrap_or("null").to_owned();
             let row = |row: &Image| consumers::names(columns).into_iter().map(|name| text(row, name)).collect_vec();
             let replayed = self.replay.rows(table).map(row).sorted().collect_vec();
-            assert_eq!(replayed, consumers::source_rows(&self.db, table, columns), "{table}");
+            assert_eq!(replayed, consumers::source_rows(&mut self.db, table, columns), "{table}");
         }
         self.replay.lenient = false;
     }
@@ -150,13 +150,13 @@ impl Story {
     fn drain_typed(&mut self, chosen: &[&str]) {
         for consumer in chosen.iter().filter(|consumer| **consumer != "parquet" || crate::variable("duckdb").is_some())
         {
-            let Some(copy) = &self.copy else { return };
+            let Some(copy) = &mut self.copy else { return };
             // A consumer learns a column's type from a row.
             let touches =
                 TABLES.map(|table| format!("delete from {table} where id = -1; insert into {table}(id) values (-1);"));
             self.told.push(format!("{}\n-- {consumer} is drained", touches.concat()));
             self.db.sql(&touches.concat());
-            consumers::drain_and_compare(&self.db, copy, consumer, &self.columns);
+            consumers::drain_and_compare(&mut self.db, copy, consumer, &self.columns);
         }
     }
 

@@ -17,17 +17,17 @@ pub fn names(columns: &[Column]) -> Vec<&str> {
     ["id", "u"].into_iter().chain(columns.iter().map(|column| &*column.name)).collect()
 }
 
-fn select(db: &Database, query: &str) -> Vec<Row> {
+fn select(db: &mut Database, query: &str) -> Vec<Row> {
     let text = |(_, value): &(String, Option<String>)| canonical(value.as_deref().unwrap_or("null"));
-    db.session().sql(query).iter().map(|row| row.iter().map(text).collect()).collect()
+    db.app.sql(query).iter().map(|row| row.iter().map(text).collect()).collect()
 }
 
-pub fn source_rows(db: &Database, table: &str, columns: &[Column]) -> Vec<Row> {
+pub fn source_rows(db: &mut Database, table: &str, columns: &[Column]) -> Vec<Row> {
     select(db, &format!("select {} from {table}", names(columns).join(", "))).into_iter().sorted().collect()
 }
 
 /// Drains one consumer, and compares what it has with the source, whose tables have those `columns`.
-pub fn drain_and_compare(db: &Database, copy: &Database, consumer: &str, columns: &[Vec<Column>; 3]) {
+pub fn drain_and_compare(db: &mut Database, copy: &mut Database, consumer: &str, columns: &[Vec<Column>; 3]) {
     let prefix = format!("{}_", &consumer[..4]);
     let keyed_only = matches!(consumer, "soft-delete" | "history");
     let tables = TABLES.into_iter().zip(columns).take(if keyed_only { 2 } else { 3 }).collect_vec();
