@@ -65,7 +65,8 @@ pub(super) fn next_rename(db: &dyn Target, copy: &Copy, stream: &Stream) -> Opti
     let live = live.sorted_by_key(|slot| slot.source.as_ref().map(|source| source.place)).collect_vec();
     let same_type = |(slot, column): (&&Slot, &Column)| match &slot.source {
         Some(source) => source.declared == column.declared,
-        None => slot.of.join(column.logical) == slot.of,
+        // Copy format 1 did not record the source's types.
+        None => is_named(db, &slot.name, &column.name) || slot.of.join(column.logical) == slot.of,
     };
     let pairs = || live.iter().zip(&stream.columns);
     let (slot, column) = pairs().filter(|(slot, column)| !is_named(db, &slot.name, &column.name)).exactly_one().ok()?;
