@@ -80,6 +80,9 @@ pub fn verify(
         }
         closed?;
     }
+    if request.repair {
+        copy.finish_repair()?.into_iter().for_each(|rejected| report(&rejected.table, Err(anyhow!(rejected.reason))));
+    }
     Ok(())
 }
 

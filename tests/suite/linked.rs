@@ -6,7 +6,7 @@ use crate::rowtap::Outcome;
 use crate::server::{ALL, Engine};
 
 crate::tests! {
-    ALL => [parents_come_first_and_go_last, keys_that_form_a_cycle_are_kept, rows_wait_while_a_key_refuses_them],
+    ALL => [parents_come_first_and_go_last, keys_that_form_a_cycle_are_kept, rows_wait_while_a_key_refuses_them, a_repair_takes_the_same_order],
 }
 
 /// A source with these tables, which `copy` has too.
@@ -96,4 +96,18 @@ fn rows_wait_while_a_key_refuses_them(copy: &mut Database) {
     db.copy_to(copy, "").exits(0);
     let marked = "select id, up, case when _deleted_at is null then 'here' else 'gone' end from child";
     assert_eq!(copy.rows(marked), ["1 1 here", "2 1 gone"]);
+}
+
+fn a_repair_takes_the_same_order(copy: &mut Database) {
+    let schema = "create table parent(id int primary key);
+                  create table child(id int primary key, up int not null, foreign key (up) references parent(id))";
+    copy.sql(schema);
+    let (mut db, repair) = (Database::sqlite(), format!("verify --repair '*' --adopt --to {}", copy.as_destination()));
+    db.sql(&format!("{schema}; insert into child values (1, 1)"));
+    db.rowtap(&repair).exits(3).says("its rows wait at the destination");
+    for change in ["insert into parent values (1)", "update parent set id = 2; update child set id = 2, up = 2"] {
+        db.sql(change);
+        db.rowtap(&repair).exits(0);
+        assert_alike(&db, copy, &["parent", "child"]);
+    }
 }

@@ -36,6 +36,7 @@ impl Fitter<'_> {
             let names = slots.chain(&mut copy.key).chain(&mut copy.stored).chain(shadow_key).chain(filled);
             names.filter(|name| is_named(&*self.link.db, name, &old)).for_each(|name| name.clone_from(&new));
             copy.stale |= !certain && copy.mode != Mode::Append;
+            self.link.foreign_keys = None;
             self.save(copy)?;
         }
         Ok(())

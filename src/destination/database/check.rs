@@ -9,13 +9,14 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 
 use super::layout::{self, GONE, Handle, Layout};
+use super::linked::{self, Waiting};
 use super::merge::{LACKING, Merge};
 use super::registry::Copy;
 use super::{Database, Link, Mode, columns};
 use crate::destination::Origin;
 use crate::dialect::Slot;
 use crate::dialect::sql::{Sql, sql};
-use crate::fault::Passing;
+use crate::fault::{Passing, Rejected};
 use crate::model::{Batch, Op, Part, Stream, TableName, Type};
 
 /// How many differing keys are listed for a table.
@@ -140,6 +141,15 @@ impl Database {
         }
     }
 
+    /// Writes the repairs of tables with foreign keys, which had to wait for one another.
+    pub(crate) fn finish_repair(&mut self) -> Result<Vec<Rejected>> {
+        let link = self.link.as_mut().context("the destination is not open")?;
+        if link.registry.own().any(|copy| copy.waiting().is_some()) {
+            link.registry.take_over(&mut *link.db, &link.origin, &self.place)?;
+        }
+        link.apply_waiting(&self.options)
+    }
+
     fn compare(
         &mut self,
         stream: &Stream,
@@ -151,7 +161,11 @@ impl Database {
         link.registry.read_copies(&mut *link.db, Some(&stream.table.name))?;
         let mut fitter = link.fitter(&self.options, repair);
         let unsettled = || Passing::Busy("it is being sent again; drain, and verify again".into());
-        let copy = fitter.fit(stream, false)?.filter(|copy| copy.shadow.is_none()).ok_or_else(unsettled)?;
+        let is_settled = |copy: &Copy| copy.shadow.is_none() || (repair && copy.waiting() == Some(Waiting::Changes));
+        let mut copy = fitter.fit(stream, false)?.filter(is_settled).ok_or_else(unsettled)?;
+        if repair {
+            fitter.make_repair_wait(&mut copy, stream, &self.place)?;
+        }
         ensure!(copy.mode != Mode::Append, "a table of events cannot be compared with the source's rows");
         let (described, table) = (fitter.describe(&copy.table)?, copy.beside("check"));
         let drop_table = format!("DROP TABLE IF EXISTS {}", fitter.link.db.qualified(&table));
@@ -181,7 +195,9 @@ impl Database {
             merge.stage_differences(Some(&table), now, true)?;
             let (rows, pending) = if has_pending { compared_and_pending(&mut merge, &table)? } else { (rows, 0) };
             let found = Differences { rows, pending, ..differences(&mut merge)? };
-            if repair && found.total() > 0 {
+            if copy.waiting().is_some() {
+                linked::keep_differences(&mut merge, &copy, now)?;
+            } else if repair && found.total() > 0 {
                 merge.apply_stage(None)?;
             }
             // Without a repair, only the scratch table was written. A rollback would cost InnoDB as much again, and would

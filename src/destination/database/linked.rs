@@ -42,25 +42,48 @@ impl Fitter<'_> {
     /// Gives `copy` a shadow for the part's rows to wait in, if it is a linked table.
     pub fn make_rows_wait(&mut self, copy: &mut Copy, part: &Part) -> Result<()> {
         let needs_shadow = part.begins || (copy.shadow.is_none() && !part.events.is_empty());
-        if copy.adopted.is_none() || copy.mode == Mode::Append || !needs_shadow {
-            return Ok(());
+        if needs_shadow && self.link.is_linked(copy)? {
+            self.create_shadow(copy, &part.stream, if part.begins { Waiting::SomeRows } else { Waiting::Changes })?;
         }
-        let table = folded(&*self.link.db, &copy.table);
-        if !self
-            .link
-            .foreign_keys()?
-            .iter()
-            .any(|key| self.link.is(&key.table, &table) || self.link.is(&key.parent, &table))
-        {
-            return Ok(());
+        Ok(())
+    }
+
+    /// As [`Self::make_rows_wait`], for the differences that a repair finds. A drain that is running would not know
+    /// of the shadow, so it has to start again. `place` names the destination.
+    pub fn make_repair_wait(&mut self, copy: &mut Copy, stream: &Stream, place: &str) -> Result<()> {
+        if self.link.is_linked(copy)? {
+            self.link.registry.take_over(&mut *self.link.db, &self.link.origin, place)?;
+            let stored = self.link.registry.own().find(|stored| stored.table == copy.table);
+            ensure!(stored == Some(copy), Passing::Busy("a drain is writing the copy; verify again".into()));
+            if copy.shadow.is_none() {
+                self.create_shadow(copy, stream, Waiting::Changes)?;
+            }
         }
+        Ok(())
+    }
+
+    fn create_shadow(&mut self, copy: &mut Copy, stream: &Stream, waiting: Waiting) -> Result<()> {
         let (db, name) = (&mut *self.link.db, copy.shadow_name());
         db.execute(&format!("DROP TABLE IF EXISTS {}", db.qualified(&name)))?;
-        self.create(&name, copy, &copy.key, layout::of_mode(Mode::SoftDelete, &part.stream))?;
-        let waiting = Some(if part.begins { Waiting::SomeRows } else { Waiting::Changes });
-        copy.shadow = Some(Shadow { key: copy.key.clone(), complete: false, waiting });
+        self.create(&name, copy, &copy.key, layout::of_mode(Mode::SoftDelete, stream))?;
+        copy.shadow = Some(Shadow { key: copy.key.clone(), complete: false, waiting: Some(waiting) });
         self.save(copy)
     }
+}
+
+/// Makes the differences that are staged wait in the shadow, in place of any rows there. `at` is the source's time.
+pub(super) fn keep_differences(merge: &mut Merge<'_>, copy: &Copy, at: i64) -> Result<()> {
+    let (shadow, table, stage) =
+        (merge.db.qualified(&copy.shadow_name()), merge.db.qualified(&copy.table), merge.stage());
+    let columns = Sql::list(merge.layout.row.iter().map(|slot| merge.db.ident(&slot.name)));
+    let last_values = Sql::list(merge.layout.row.iter().map(|slot| merge.of("t", slot)));
+    let (at, on) = (merge.instant(at)?, merge.joined("t", "s", merge.layout.key()));
+    merge.run(format!("DELETE FROM {shadow}"))?;
+    merge.run(format!("INSERT INTO {shadow} ({columns}) SELECT {columns} FROM {stage} WHERE {GONE} <> 1"))?;
+    merge.run(format!(
+        "INSERT INTO {shadow} ({columns}, {DELETED_AT}) \
+         SELECT {last_values}, {at} FROM {stage} AS s JOIN {table} AS t ON {on} WHERE s.{GONE} = 1"
+    ))
 }
 
 /// A table whose rows have waited.
@@ -76,6 +99,14 @@ impl Link {
     fn foreign_keys(&mut self) -> Result<Vec<ForeignKey>> {
         let keys = self.foreign_keys.take().map_or_else(|| self.db.foreign_keys(), Ok)?;
         Ok(self.foreign_keys.insert(keys).clone())
+    }
+
+    fn is_linked(&mut self, copy: &Copy) -> Result<bool> {
+        if copy.adopted.is_none() || copy.mode == Mode::Append {
+            return Ok(false);
+        }
+        let keys = self.foreign_keys()?;
+        Ok(keys.iter().any(|key| self.is(&key.table, &copy.table) || self.is(&key.parent, &copy.table)))
     }
 
     fn is(&self, a: &TableName, b: &TableName) -> bool {
@@ -304,5 +335,5 @@ fn check(db: &mut dyn Source, key: &ForeignKey) -> Result<()> {
 #[cfg(test)]
 pub(super) fn exercise(merge: &mut Merge<'_>, copy: &Copy, key: &ForeignKey) {
     stage(merge, copy, true, 0).and(keep_referenced(merge, key)).and(clear_columns(merge, &["a".into()])).unwrap();
-    check(merge.db, key).unwrap();
+    check(merge.db, key).and(keep_differences(merge, copy, 0)).unwrap();
 }

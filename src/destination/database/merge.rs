@@ -100,9 +100,7 @@ impl<'a> Merge<'a> {
     pub fn stage_differences(&mut self, other: Option<&TableName>, at: i64, marked: bool) -> Result<()> {
         let slots = self.stage_slots();
         self.db.create_stage(&slots)?;
-        let mut text = Vec::new();
-        reduce::instant_text(&mut text, at);
-        let (at, table) = (self.db.instant(str::from_utf8(&text)?), self.db.qualified(&self.table));
+        let (at, table) = (self.instant(at)?, self.db.qualified(&self.table));
         let (live, other) = (self.live(), other.map(|other| self.db.qualified(other)));
         let on = self.joined("t", "s", self.layout.key());
         let unmarked = |alias| match &other {
@@ -319,6 +317,13 @@ impl<'a> Merge<'a> {
 
     pub fn stage_slots(&self) -> Vec<Slot> {
         [self.layout.row.clone(), layout::of_stage(self.mode)].concat()
+    }
+
+    /// As a constant, from microseconds since 1970.
+    pub fn instant(&self, micros: i64) -> Result<Sql> {
+        let mut text = Vec::new();
+        reduce::instant_text(&mut text, micros);
+        Ok(self.db.instant(str::from_utf8(&text)?))
     }
 
     pub fn stage(&self) -> Sql {

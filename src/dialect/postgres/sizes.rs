@@ -38,8 +38,12 @@ impl RowSize {
                 let stored = sql!("pg_column_size({value})");
                 let unless_compressed =
                     |size: Sql| sql!("CASE WHEN pg_column_compression({value}) IS NULL THEN {stored} ELSE {size} END");
-                // A cast to text could run a user's function.
-                exact.push(unless_compressed(sql!("octet_length(format('%s', {value}))")));
+                exact.push(unless_compressed(match &*column.storage.type_name {
+                    // The empty path only decompresses a document, which costs far less than writing it out.
+                    "jsonb" => sql!("pg_column_size({value} #> '{{}}')"),
+                    // A cast to text could run a user's function.
+                    _ => sql!("octet_length(format('%s', {value}))"),
+                }));
                 at_most.push(unless_compressed(sql!("{stored}::int8 * {MOST_COMPRESSION}")));
             } else {
                 continue;
