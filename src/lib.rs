@@ -28,11 +28,15 @@ pub mod destination;
 pub mod dialect;
 pub mod drain;
 pub mod fault;
+mod filter;
 pub mod format;
 mod migration;
 pub mod model;
 #[doc(hidden)]
 pub mod path;
+mod retry;
+#[doc(hidden)]
+pub mod verify;
 
 #[doc(inline)]
 pub use dialect::{Address, Password};

@@ -6,7 +6,7 @@ capture: BEGIN
   IF NOT @@foreign_key_checks{% if let Some(unmoved) = unmoved %} OR ({{ unmoved }}){% endif %} THEN
     LEAVE capture;
   END IF;
-{%- if c.wiring.can_fire_triggers %}
+{%- if c.metadata.can_fire_triggers %}
   -- The server fires the triggers of the rows that cascade only if it handles foreign keys itself, and not InnoDB.
   BEGIN
     DECLARE _fires BOOLEAN;

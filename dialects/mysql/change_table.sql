@@ -4,7 +4,7 @@ CREATE TABLE {{ c.changes }} (
 {%- for column in c.columns %},
   {{ column.slot }} {{ column.storage }} NULL
 {%- endfor %}
-{%- if c.wiring.paired %}{% for column in c.columns %},
+{%- if c.metadata.paired %}{% for column in c.columns %},
   {{ column.old_slot }} {{ column.storage }} NULL
 {%- endfor %}{% endif %}
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC

@@ -4,7 +4,7 @@
     The planner folds shape_N() to a constant. Each test keeps the comparison with table_N() beside it, which holds
     the table's OID in the plan. -#}
 {% let row = images[images.len() - 1].1 -%}
-{% let shape = c.shape(row) -%}
+{% let captured_schema = c.captured_schema(row) -%}
 {% let columns = c.head_columns() -%}
 
 {% macro head(op, image) -%}
@@ -25,7 +25,7 @@ AS $rowtap$
 BEGIN
 {%- if !c.typed.is_empty() %}
   IF (CASE WHEN {{ c.is_captured(role) }}
-    THEN {{ shape }} IS NULL END)
+    THEN {{ captured_schema }} IS NULL END)
     AND NOT {{ c.spills() }}
   THEN
   {%- if images.len() > 1 && c.paired %}
@@ -47,7 +47,7 @@ BEGIN
   -- Rows go to the spill while the switch is set, and once the table's columns have changed.
   DECLARE
     shape pg_catalog.text[] := CASE WHEN {{ c.is_captured(role) }}
-      THEN {{ shape }} ELSE '{}' END;
+      THEN {{ captured_schema }} ELSE '{}' END;
     vals pg_catalog.text[];
   BEGIN
     IF shape IS NOT NULL AND shape[1] IS NULL THEN

@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Book, Write, among, from_json, read, to_json};
-use crate::dialect::Source;
-use crate::model::{ChangeTable, Shape, TableName};
+use super::{StateTable, Write, among, from_json, read, to_json};
+use crate::dialect::StateStore;
+use crate::model::{CapturedSchema, ChangeTable, TableName};
 
 /// What the DBA asked for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,26 +49,27 @@ pub struct Capture {
 
 impl Capture {
     /// Those with the given ids, or all, in the order in which they were installed.
-    pub fn load(source: &mut dyn Source, ids: Option<&[i64]>) -> Result<Vec<Capture>> {
+    pub fn load(source: &mut dyn StateStore, ids: Option<&[i64]>) -> Result<Vec<Capture>> {
         let mut captures = BTreeMap::new();
         for [id, settings, resends, sound_from] in
-            read(source, Book::Captures, ["id", "settings", "resends", "sound_from"], among("id", ids))?
+            read(source, StateTable::Captures, ["id", "settings", "resends", "sound_from"], among("id", ids))?
         {
             let capture = Capture {
                 id: id.parse()?,
-                settings: from_json(Book::Captures, &settings)?,
+                settings: from_json(StateTable::Captures, &settings)?,
                 resends: resends.parse()?,
                 sound_from: sound_from.parse()?,
                 change_tables: Vec::new(),
             };
             captures.insert(capture.id, capture);
         }
-        for [id, capture, shape] in read(source, Book::ChangeTables, ["id", "capture", "shape"], among("capture", ids))?
+        for [id, capture, captured_schema] in
+            read(source, StateTable::ChangeTables, ["id", "capture", "shape"], among("capture", ids))?
         {
             if let Some(capture) = captures.get_mut(&capture.parse()?) {
-                let mut shape: Shape = from_json(Book::ChangeTables, &shape)?;
-                shape.columns.iter_mut().for_each(|column| source.set_type(column));
-                capture.change_tables.push(ChangeTable { id: id.parse()?, shape });
+                let mut captured_schema: CapturedSchema = from_json(StateTable::ChangeTables, &captured_schema)?;
+                captured_schema.columns.iter_mut().for_each(|column| source.set_type(column));
+                capture.change_tables.push(ChangeTable { id: id.parse()?, captured_schema });
                 capture.change_tables.sort_by_key(|change_table| change_table.id);
             }
         }
@@ -76,10 +77,10 @@ impl Capture {
     }
 
     /// By id.
-    pub fn names(source: &mut dyn Source) -> Result<BTreeMap<i64, TableName>> {
-        let rows = read(source, Book::Captures, ["id", "settings"], None)?;
+    pub fn names(source: &mut dyn StateStore) -> Result<BTreeMap<i64, TableName>> {
+        let rows = read(source, StateTable::Captures, ["id", "settings"], None)?;
         rows.iter()
-            .map(|[id, settings]| Ok((id.parse()?, from_json::<Settings>(Book::Captures, settings)?.table)))
+            .map(|[id, settings]| Ok((id.parse()?, from_json::<Settings>(StateTable::Captures, settings)?.table)))
             .collect()
     }
 
@@ -96,36 +97,43 @@ impl Capture {
     }
 
     pub fn insert(&self) -> Write {
-        Write::insert(Book::Captures, [("id", self.id.into()), ("settings", to_json(&self.settings))])
+        Write::insert(StateTable::Captures, [("id", self.id.into()), ("settings", to_json(&self.settings))])
     }
 
     pub fn update(&self) -> Write {
         let values = [("settings", to_json(&self.settings)), ("sound_from", self.sound_from.into())];
-        Write::update(Book::Captures, values, [("id", self.id.into())])
+        Write::update(StateTable::Captures, values, [("id", self.id.into())])
     }
 
     pub fn request_resend(&self) -> Write {
-        Write::update(Book::Captures, [("resends", (self.resends + 1).into())], [("id", self.id.into())])
+        Write::update(StateTable::Captures, [("resends", (self.resends + 1).into())], [("id", self.id.into())])
     }
 
     pub fn delete(&self) -> [Write; 2] {
         [
-            Write::delete(Book::Positions, [("capture", self.id.into())]),
-            Write::delete(Book::Captures, [("id", self.id.into())]),
+            Write::delete(StateTable::Positions, [("capture", self.id.into())]),
+            Write::delete(StateTable::Captures, [("id", self.id.into())]),
         ]
     }
 
     pub fn insert_change_table(&self, change_table: &ChangeTable) -> Write {
-        let values =
-            [("id", change_table.id.into()), ("capture", self.id.into()), ("shape", to_json(&change_table.shape))];
-        Write::insert(Book::ChangeTables, values)
+        let values = [
+            ("id", change_table.id.into()),
+            ("capture", self.id.into()),
+            ("shape", to_json(&change_table.captured_schema)),
+        ];
+        Write::insert(StateTable::ChangeTables, values)
     }
 
     pub fn update_change_table(change_table: &ChangeTable) -> Write {
-        Write::update(Book::ChangeTables, [("shape", to_json(&change_table.shape))], [("id", change_table.id.into())])
+        Write::update(
+            StateTable::ChangeTables,
+            [("shape", to_json(&change_table.captured_schema))],
+            [("id", change_table.id.into())],
+        )
     }
 
     pub fn delete_change_table(change_table: &ChangeTable) -> Write {
-        Write::delete(Book::ChangeTables, [("id", change_table.id.into())])
+        Write::delete(StateTable::ChangeTables, [("id", change_table.id.into())])
     }
 }

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Book, Field, Position, Write, from_json, read, to_json};
+use super::{Field, Position, StateTable, Write, from_json, read, to_json};
 use crate::destination::Receipt;
-use crate::dialect::Source;
+use crate::dialect::{StateStore, Transact};
 use crate::fault::{Passing, usage};
 use crate::format::Encoding;
-use crate::model::Extent;
+use crate::model::ChangeRange;
 
 /// A reader of the changes, with a position of its own in each table.
 #[derive(Clone, Debug, Default)]
@@ -53,7 +53,8 @@ impl Holder {
 pub struct JournalEntry {
     pub batch: i64,
     pub receipt: Receipt,
-    pub extents: Vec<Extent>,
+    #[serde(rename = "extents")]
+    pub ranges: Vec<ChangeRange>,
     /// By capture, as they are once the batch has been delivered.
     pub positions: BTreeMap<i64, Position>,
     /// The captures whose snapshots it holds rows of. Those cannot be read again as they were.
@@ -77,20 +78,20 @@ impl Consumer {
     }
 
     /// Keeps the drains of the consumer `name` out until the connection closes.
-    pub fn exclude_drains(source: &mut dyn Source, name: &str) -> Result<()> {
+    pub fn exclude_drains(source: &mut dyn StateStore, name: &str) -> Result<()> {
         let running = format!("another drain is running for the consumer {name}; try again when it has finished");
         ensure!(source.lock(&format!("drain-{name}"))?, Passing::Running(running));
         Ok(())
     }
 
     /// The one of that name, or all.
-    pub fn load(source: &mut dyn Source, name: Option<&str>) -> Result<Vec<Self>> {
+    pub fn load(source: &mut dyn StateStore, name: Option<&str>) -> Result<Vec<Self>> {
         let columns = ["name", "destination", "wanted", "holder", "last_batch", "delivered_batch", "runs"];
-        let mut rows = read(source, Book::Consumers, columns, name.and_then(|name| named("name", name)))?;
+        let mut rows = read(source, StateTable::Consumers, columns, name.and_then(|name| named("name", name)))?;
         rows.sort();
         let consumer = |[name, destination, wanted, holder, last, delivered, runs]: [String; 7]| {
             let (last_batch, delivered_batch, runs) = (last.parse()?, delivered.parse()?, runs.parse()?);
-            let (wanted, holder) = (from_json(Book::Consumers, &wanted)?, Holder::parse(&holder));
+            let (wanted, holder) = (from_json(StateTable::Consumers, &wanted)?, Holder::parse(&holder));
             // Any role that drains can write this table, and the name becomes part of a path.
             let is_plain = Self::parse_name(&name).is_ok_and(|plain| plain == name);
             ensure!(is_plain, "rowtap's consumers table has a name that no drain gave, {name:?}; delete that row");
@@ -100,7 +101,7 @@ impl Consumer {
         rows.into_iter().map(consumer).collect()
     }
 
-    pub fn require(source: &mut dyn Source, name: &str) -> Result<Self> {
+    pub fn require(source: &mut dyn StateStore, name: &str) -> Result<Self> {
         let (name, all) = (Self::parse_name(name)?, Self::load(source, None)?);
         let names = all.iter().map(|consumer| &*consumer.name).collect::<Vec<_>>().join(", ");
         let others = if all.is_empty() { "no drain has run yet".into() } else { format!("there are: {names}") };
@@ -110,16 +111,20 @@ impl Consumer {
     }
 
     /// In these captures, or in all.
-    pub fn positions(source: &mut dyn Source, name: &str, captures: Option<&[i64]>) -> Result<BTreeMap<i64, Position>> {
+    pub fn positions(
+        source: &mut dyn StateStore,
+        name: &str,
+        captures: Option<&[i64]>,
+    ) -> Result<BTreeMap<i64, Position>> {
         let among = super::among("capture", captures).or(named("consumer", name));
-        let rows = read(source, Book::Positions, ["consumer", "capture", "state"], among)?;
+        let rows = read(source, StateTable::Positions, ["consumer", "capture", "state"], among)?;
         let stored = rows.iter().filter(|[consumer, _, state]| consumer == name && !state.is_empty());
-        stored.map(|[_, capture, state]| Ok((capture.parse()?, from_json(Book::Positions, state)?))).collect()
+        stored.map(|[_, capture, state]| Ok((capture.parse()?, from_json(StateTable::Positions, state)?))).collect()
     }
 
-    pub fn open_entry(&self, source: &mut dyn Source) -> Result<Option<JournalEntry>> {
-        let row = read(source, Book::Journal, ["entry"], named("consumer", &self.name))?.pop();
-        row.map(|[entry]| from_json(Book::Journal, &entry)).transpose()
+    pub fn open_entry(&self, source: &mut dyn StateStore) -> Result<Option<JournalEntry>> {
+        let row = read(source, StateTable::Journal, ["entry"], named("consumer", &self.name))?.pop();
+        row.map(|[entry]| from_json(StateTable::Journal, &entry)).transpose()
     }
 
     /// Stores what a drain sets as it begins.
@@ -131,31 +136,35 @@ impl Consumer {
         ];
         if new {
             values.push(self.is("name"));
-            return Write::insert(Book::Consumers, values);
+            return Write::insert(StateTable::Consumers, values);
         }
-        Write::update(Book::Consumers, values, [self.is("name")])
+        Write::update(StateTable::Consumers, values, [self.is("name")])
     }
 
     /// Stores the counters and runs `body`, in one transaction, unless another drain has taken over or the source has
     /// been restored.
-    pub fn transact(&self, books: &mut dyn Source, mut body: impl FnMut(&mut dyn Source) -> Result<()>) -> Result<()> {
+    pub fn transact<S: StateStore + ?Sized>(
+        &self,
+        state_store: &mut S,
+        mut body: impl FnMut(&mut S) -> Result<()>,
+    ) -> Result<()> {
         let counters =
             [("last_batch", self.last_batch), ("delivered_batch", self.delivered_batch), ("runs", self.runs)];
         let counters = counters.map(|(column, number)| (column, number.into()));
         // A restored row keeps its old number, which is how the next drain notices the restore.
         let unchanged = [self.is("name"), ("last_batch", self.stored_batch.load(Ordering::Relaxed).into())];
-        books.transact(|books| {
-            books.write(&[Write::update(Book::Consumers, counters.clone(), unchanged.clone())])?;
-            self.ensure_held(books)?;
-            body(books)
+        state_store.transact(|state_store| {
+            state_store.write(&[Write::update(StateTable::Consumers, counters.clone(), unchanged.clone())])?;
+            self.ensure_held(state_store)?;
+            body(state_store)
         })?;
         self.stored_batch.store(self.last_batch, Ordering::Relaxed);
         Ok(())
     }
 
     /// Fails unless the source has this drain's mark and last batch.
-    pub fn ensure_held(&self, books: &mut dyn Source) -> Result<()> {
-        let row = read(books, Book::Consumers, ["holder", "last_batch"], named("name", &self.name))?.pop();
+    pub fn ensure_held(&self, state_store: &mut (impl StateStore + ?Sized)) -> Result<()> {
+        let row = read(state_store, StateTable::Consumers, ["holder", "last_batch"], named("name", &self.name))?.pop();
         let [holder, last_batch] = row.unwrap_or_default();
         let (is_own, last_batch) = (Holder::parse(&holder).mark == self.holder.mark, last_batch.parse().unwrap_or(-1));
         let restored = || Passing::Unreachable("the source was restored during the drain; drain again".into());
@@ -165,15 +174,15 @@ impl Consumer {
         Ok(())
     }
 
-    pub fn commit(&self, books: &mut dyn Source, writes: &[Write]) -> Result<()> {
-        self.transact(books, |books| books.write(writes))
+    pub fn commit(&self, state_store: &mut dyn StateStore, writes: &[Write]) -> Result<()> {
+        self.transact(state_store, |state_store| state_store.write(writes))
     }
 
     /// Opens `entry`, in place of any other.
     pub fn journal(&self, entry: &JournalEntry) -> [Write; 2] {
         [
-            Write::delete(Book::Journal, [self.is("consumer")]),
-            Write::insert(Book::Journal, [self.is("consumer"), ("entry", to_json(entry))]),
+            Write::delete(StateTable::Journal, [self.is("consumer")]),
+            Write::insert(StateTable::Journal, [self.is("consumer"), ("entry", to_json(entry))]),
         ]
     }
 
@@ -181,19 +190,19 @@ impl Consumer {
     pub fn settle(&self, positions: &BTreeMap<i64, Position>) -> Vec<Write> {
         let advance = |(capture, position): (&i64, &Position)| {
             let values = [("state", to_json(position)), ("rejected", "".into())];
-            Write::update(Book::Positions, values, [self.is("consumer"), ("capture", (*capture).into())])
+            Write::update(StateTable::Positions, values, [self.is("consumer"), ("capture", (*capture).into())])
         };
-        positions.iter().map(advance).chain([Write::delete(Book::Journal, [self.is("consumer")])]).collect()
+        positions.iter().map(advance).chain([Write::delete(StateTable::Journal, [self.is("consumer")])]).collect()
     }
 
     /// Lets the next consumer of `capture` count as its first.
     pub fn forget_first(capture: i64) -> Write {
-        Write::update(Book::Captures, [("consumed", 0.into())], [("id", capture.into())])
+        Write::update(StateTable::Captures, [("consumed", 0.into())], [("id", capture.into())])
     }
 
     pub fn delete(&self) -> [Write; 3] {
-        [(Book::Consumers, "name"), (Book::Journal, "consumer"), (Book::Runs, "consumer")]
-            .map(|(book, column)| Write::delete(book, [self.is(column)]))
+        [(StateTable::Consumers, "name"), (StateTable::Journal, "consumer"), (StateTable::Runs, "consumer")]
+            .map(|(state_table, column)| Write::delete(state_table, [self.is(column)]))
     }
 
     pub(super) fn is(&self, column: &'static str) -> (&'static str, Field) {

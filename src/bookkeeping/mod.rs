@@ -4,20 +4,18 @@ mod capture;
 mod consumer;
 mod position;
 mod run;
-mod statement;
 mod subscription;
 
 use anyhow::{Context, Result, bail, ensure};
 pub use capture::{Capture, Settings};
 pub use consumer::{Consumer, Holder, JournalEntry};
-pub use position::{Position, Scan, Tally};
+pub use position::{Checksum, Position, Scan};
 pub use run::{Gap, Outcome, Run, Seconds};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use statement::{Book, Field, Write};
 pub use subscription::Subscription;
 
-use crate::dialect::Source;
+use crate::dialect::{Among, Field, StateStore, StateTable, TriggerDdl, Write};
 use crate::migration;
 
 /// The newest migration.
@@ -48,7 +46,7 @@ pub enum Installation {
 
 impl Format {
     /// `None` if rowtap is not installed.
-    pub fn load(source: &mut dyn Source) -> Result<Option<Self>> {
+    pub fn load(source: &mut dyn StateStore) -> Result<Option<Self>> {
         match Self::find(source)? {
             Installation::Present(format) => Ok(Some(format)),
             Installation::Absent => Ok(None),
@@ -59,11 +57,11 @@ impl Format {
         }
     }
 
-    pub fn find(source: &mut dyn Source) -> Result<Installation> {
-        if !source.own_tables()?.contains(Book::Format.stem()) {
+    pub fn find(source: &mut dyn StateStore) -> Result<Installation> {
+        if !source.own_tables()?.contains(StateTable::Format.stem()) {
             return Ok(Installation::Absent);
         }
-        let Some([version]) = read(source, Book::Format, ["version"], None)?.pop() else {
+        let Some([version]) = read(source, StateTable::Format, ["version"], None)?.pop() else {
             return Ok(Installation::Empty);
         };
         ensure!(
@@ -74,49 +72,49 @@ impl Format {
     }
 
     /// Of a source that [`Self::load`] has accepted.
-    pub fn read(source: &mut dyn Source) -> Result<Self> {
+    pub fn read(source: &mut dyn StateStore) -> Result<Self> {
         let columns = ["version", "source_id", "grantees", "last_id"];
         let [version, source_id, grantees, last_id] =
-            read(source, Book::Format, columns, None)?.pop().unwrap_or_default();
-        let grantees = from_json(Book::Format, &grantees)?;
+            read(source, StateTable::Format, columns, None)?.pop().unwrap_or_default();
+        let grantees = from_json(StateTable::Format, &grantees)?;
         Ok(Self { version: version.parse()?, source_id, grantees, last_id: last_id.parse()? })
     }
 
     /// The statements that bring the bookkeeping up to date. Each migration ends by storing its version.
-    pub fn migrate(&self, source: &dyn Source) -> Result<Vec<String>> {
+    pub fn migrate(&self, source: &dyn TriggerDdl) -> Result<Vec<String>> {
         let mut statements = Vec::new();
         for (version, migration) in migration::due(source.migrations()?, self.version) {
             statements.extend(migration);
             // The first makes the row that has the version.
             if version > 1 {
-                statements.push(source.inline(&Write::update(Book::Format, [("version", version.into())], [])));
+                statements.push(source.inline(&Write::update(StateTable::Format, [("version", version.into())], [])));
             }
         }
         Ok(statements)
     }
 
     pub fn store_grantees(&self) -> Write {
-        Write::update(Book::Format, [("grantees", to_json(&self.grantees))], [])
+        Write::update(StateTable::Format, [("grantees", to_json(&self.grantees))], [])
     }
 
-    pub fn require(source: &mut dyn Source) -> Result<Self> {
+    pub fn require(source: &mut dyn StateStore) -> Result<Self> {
         Self::load(source)?.context("rowtap is not installed in this database; run `rowtap install TABLE`")
     }
 
     pub fn next_id(&mut self) -> (i64, Write) {
         self.last_id += 1;
-        (self.last_id, Write::update(Book::Format, [("last_id", self.last_id.into())], []))
+        (self.last_id, Write::update(StateTable::Format, [("last_id", self.last_id.into())], []))
     }
 }
 
 /// `among` keeps the rows whose column has one of the values.
 fn read<const N: usize>(
-    source: &mut dyn Source,
-    book: Book,
+    source: &mut (impl StateStore + ?Sized),
+    state_table: StateTable,
     columns: [&'static str; N],
-    among: Option<(&'static str, Vec<Field>)>,
+    among: Among,
 ) -> Result<Vec<[String; N]>> {
-    let rows = source.select(book, &columns, among)?;
+    let rows = source.select(state_table, &columns, among)?;
     Ok(rows.into_iter().map(|mut row| std::array::from_fn(|i| row[i].take().unwrap_or_default())).collect())
 }
 
@@ -128,7 +126,7 @@ fn to_json(document: &impl Serialize) -> Field {
     Field::Text(serde_json::to_string(document).expect("bookkeeping documents have string keys"))
 }
 
-fn from_json<T: DeserializeOwned>(book: Book, text: &str) -> Result<T> {
+fn from_json<T: DeserializeOwned>(state_table: StateTable, text: &str) -> Result<T> {
     serde_json::from_str(text)
-        .with_context(|| format!("a row of rowtap's {} table is damaged; restore it from a backup", book.stem()))
+        .with_context(|| format!("a row of rowtap's {} table is damaged; restore it from a backup", state_table.stem()))
 }

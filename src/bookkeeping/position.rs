@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Cursor, Facts, TableName};
+use crate::model::{CatalogFingerprint, Cursor, TableName};
 
 /// What one consumer has of one table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,11 +18,13 @@ pub struct Position {
     /// The snapshot that is under way or due.
     pub scan: Option<Scan>,
     /// As they were when the rows were last known to match the source's.
-    pub facts: Facts,
+    #[serde(rename = "facts")]
+    pub fingerprint: CatalogFingerprint,
     /// Something other than the facts calls for an audit.
     pub suspect: bool,
     /// Unknown from `install --no-snapshot` until the first audit.
-    pub tally: Option<Tally>,
+    #[serde(rename = "tally")]
+    pub checksum: Option<Checksum>,
     /// The consumer has every change that was captured before this time of the source's, in microseconds since 1970.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub complete_until: Option<i64>,
@@ -37,7 +39,8 @@ pub struct Scan {
     /// The last row that was sent. Without one, the snapshot starts from the beginning.
     pub after: Option<Cursor>,
     /// The columns and types that `after` is made of.
-    pub walk: Vec<String>,
+    #[serde(rename = "walk")]
+    pub chunk_key: Vec<String>,
     /// The consumer has rows from before, so starting from the beginning takes a `truncate`.
     pub truncate: bool,
     /// Rows past `after` may have arrived too, in a batch that was never settled.
@@ -46,7 +49,7 @@ pub struct Scan {
 
 /// A checksum of a table's rows that does not depend on their order, so that changes can keep it up to date.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct Checksum {
     pub rows: i64,
     /// By column: the wrapping sum, over its values that are not null, of a hash of the value and its row's key.
     pub sums: BTreeMap<String, u64>,
@@ -55,7 +58,7 @@ pub struct Tally {
     pub survives_widening: bool,
 }
 
-impl Default for Tally {
+impl Default for Checksum {
     fn default() -> Self {
         Self { rows: 0, sums: BTreeMap::new(), survives_widening: true }
     }

@@ -6,8 +6,8 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::consumer::named;
-use super::{Book, Consumer, Write, from_json, read, to_json};
-use crate::dialect::Source;
+use super::{Consumer, StateTable, Write, from_json, read, to_json};
+use crate::dialect::StateStore;
 use crate::model::{Op, TableName};
 
 /// How many runs of each consumer are kept.
@@ -69,19 +69,19 @@ pub struct Seconds {
 
 impl Run {
     /// The newest first.
-    pub fn load(source: &mut dyn Source, consumer: &str) -> Result<Vec<Self>> {
-        let mut rows = read(source, Book::Runs, ["number", "run"], named("consumer", consumer))?;
+    pub fn load(source: &mut dyn StateStore, consumer: &str) -> Result<Vec<Self>> {
+        let mut rows = read(source, StateTable::Runs, ["number", "run"], named("consumer", consumer))?;
         rows.sort_by_key(|[number, _]| std::cmp::Reverse(number.parse::<i64>().ok()));
-        rows.iter().map(|[_, run]| from_json(Book::Runs, run)).collect()
+        rows.iter().map(|[_, run]| from_json(StateTable::Runs, run)).collect()
     }
 
-    pub fn log(&self, books: &mut dyn Source, consumer: &mut Consumer) -> Result<()> {
+    pub fn log(&self, state_store: &mut dyn StateStore, consumer: &mut Consumer) -> Result<()> {
         let logged = Consumer { runs: consumer.runs + 1, ..consumer.clone() };
         let (name, number) = (logged.is("consumer"), logged.runs);
         let writes = [
-            Write::delete(Book::Runs, [name.clone(), ("number", (number - KEPT).into())]),
-            Write::insert(Book::Runs, [name, ("number", number.into()), ("run", to_json(self))]),
+            Write::delete(StateTable::Runs, [name.clone(), ("number", (number - KEPT).into())]),
+            Write::insert(StateTable::Runs, [name, ("number", number.into()), ("run", to_json(self))]),
         ];
-        logged.commit(books, &writes).map(|()| *consumer = logged)
+        logged.commit(state_store, &writes).map(|()| *consumer = logged)
     }
 }

@@ -9,9 +9,9 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::consumer::named;
-use super::{Book, Capture, Field, Write, among, from_json, read, to_json};
-use crate::dialect::Source;
-use crate::model::{ChangeTable, Extent, Taken};
+use super::{Capture, Field, StateTable, Write, among, from_json, read, to_json};
+use crate::dialect::{Purger, StateStore};
+use crate::model::{Acknowledged, ChangeRange, ChangeTable};
 
 /// One consumer's claim on one table.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,31 +25,32 @@ pub struct Subscription {
     /// Why the destination refused the table the last time, if it did.
     pub rejected: String,
     /// By the stem of each change table.
-    taken: BTreeMap<String, Taken>,
+    acknowledged: BTreeMap<String, Acknowledged>,
 }
 
 impl Subscription {
     /// Of one consumer, by capture.
-    pub fn of(source: &mut dyn Source, consumer: &str) -> Result<BTreeMap<i64, Self>> {
+    pub fn of(source: &mut dyn StateStore, consumer: &str) -> Result<BTreeMap<i64, Self>> {
         Ok(Self::load(source, named("consumer", consumer))?.into_iter().map(|own| (own.capture, own)).collect())
     }
 
     /// Of every consumer, to these captures or to all.
-    pub fn to(source: &mut dyn Source, captures: Option<&[i64]>) -> Result<Vec<Self>> {
+    pub fn to(source: &mut dyn StateStore, captures: Option<&[i64]>) -> Result<Vec<Self>> {
         Self::load(source, among("capture", captures))
     }
 
-    fn load(source: &mut dyn Source, among: Option<(&'static str, Vec<Field>)>) -> Result<Vec<Self>> {
+    fn load(source: &mut dyn StateStore, among: Option<(&'static str, Vec<Field>)>) -> Result<Vec<Self>> {
         let columns = ["consumer", "capture", "later", "resends", "rejected", "taken"];
-        let subscription = |[consumer, capture, later, resends, rejected, taken]: [String; 6]| {
-            let (capture, resends, taken) = (capture.parse()?, resends.parse()?, from_json(Book::Positions, &taken)?);
-            Ok(Self { consumer, capture, later: later == "1", resends, rejected, taken })
+        let subscription = |[consumer, capture, later, resends, rejected, acknowledged]: [String; 6]| {
+            let (capture, resends, acknowledged) =
+                (capture.parse()?, resends.parse()?, from_json(StateTable::Positions, &acknowledged)?);
+            Ok(Self { consumer, capture, later: later == "1", resends, rejected, acknowledged })
         };
-        read(source, Book::Positions, columns, among)?.into_iter().map(subscription).collect()
+        read(source, StateTable::Positions, columns, among)?.into_iter().map(subscription).collect()
     }
 
-    pub fn taken(&self, change_table: &ChangeTable) -> &Taken {
-        self.taken.get(&change_table.stem()).unwrap_or(Taken::NOTHING)
+    pub fn acknowledged(&self, change_table: &ChangeTable) -> &Acknowledged {
+        self.acknowledged.get(&change_table.stem()).unwrap_or(Acknowledged::NOTHING)
     }
 
     /// Makes `capture` read as it does for this consumer.
@@ -59,49 +60,52 @@ impl Subscription {
     }
 
     /// Must run in a transaction.
-    pub fn add(books: &mut dyn Source, consumer: &str, captures: &[i64]) -> Result<()> {
-        lock(books, captures.iter().copied())?;
-        for [id, consumed] in read(books, Book::Captures, ["id", "consumed"], among("id", Some(captures)))? {
+    pub fn add(state_store: &mut dyn StateStore, consumer: &str, captures: &[i64]) -> Result<()> {
+        lock(state_store, captures.iter().copied())?;
+        for [id, consumed] in read(state_store, StateTable::Captures, ["id", "consumed"], among("id", Some(captures)))?
+        {
             let new = Self { consumer: consumer.to_owned(), capture: id.parse()?, ..Self::default() };
-            let values = [("later", consumed.parse::<i64>()?.into()), ("taken", to_json(&new.taken))];
-            books.write(&[
-                Write::insert(Book::Positions, [new.key(), values].concat()),
-                Write::update(Book::Captures, [("consumed", 1.into())], [("id", new.capture.into())]),
+            let values = [("later", consumed.parse::<i64>()?.into()), ("taken", to_json(&new.acknowledged))];
+            state_store.write(&[
+                Write::insert(StateTable::Positions, [new.key(), values].concat()),
+                Write::update(StateTable::Captures, [("consumed", 1.into())], [("id", new.capture.into())]),
             ])?;
         }
         Ok(())
     }
 
-    /// Records that `consumer` has the rows of `extents`, and purges those that all have. Must run in a transaction.
-    pub fn release(books: &mut dyn Source, consumer: &str, extents: &[Extent]) -> Result<()> {
-        let captures = lock(books, extents.iter().map(|extent| extent.capture))?;
+    /// Records that `consumer` has the rows of `ranges`, and purges those that all have. Must run in a transaction.
+    pub fn release(state_store: &mut dyn Purger, consumer: &str, ranges: &[ChangeRange]) -> Result<()> {
+        let captures = lock(state_store, ranges.iter().map(|range| range.capture))?;
         if captures.is_empty() {
             return Ok(());
         }
-        let before = Self::to(books, Some(&captures))?;
+        let before = Self::to(state_store, Some(&captures))?;
         let (mut after, mut spent) = (before.clone(), Vec::new());
-        for extent in extents {
+        for range in ranges {
             let (mut own, mut others) = (None, Vec::new());
-            for subscription in after.iter_mut().filter(|subscription| subscription.capture == extent.capture) {
-                let taken = subscription.taken.entry(extent.change_table.clone()).or_default();
-                if subscription.consumer == consumer { own = Some(taken) } else { others.push(taken) }
+            for subscription in after.iter_mut().filter(|subscription| subscription.capture == range.capture) {
+                let acknowledged = subscription.acknowledged.entry(range.change_table.clone()).or_default();
+                if subscription.consumer == consumer { own = Some(acknowledged) } else { others.push(acknowledged) }
             }
-            spent.extend(own.and_then(|own| own.share(extent, &mut others)));
+            spent.extend(own.and_then(|own| own.share(range, &mut others)));
         }
-        books.purge(&spent)?;
-        after.iter_mut().for_each(|subscription| subscription.taken.retain(|_, taken| !taken.is_empty()));
+        state_store.purge(&spent)?;
+        after
+            .iter_mut()
+            .for_each(|subscription| subscription.acknowledged.retain(|_, acknowledged| !acknowledged.is_empty()));
         let changed = after.iter().zip(&before).filter(|(after, before)| after != before);
-        books.write(&changed.map(|(after, _)| after.set([("taken", to_json(&after.taken))])).collect_vec())
+        state_store.write(&changed.map(|(after, _)| after.set([("taken", to_json(&after.acknowledged))])).collect_vec())
     }
 
     /// Ends it, and purges what stayed for its sake alone. Must run in a transaction.
-    pub fn cancel(&self, books: &mut dyn Source, capture: &Capture) -> Result<()> {
-        lock(books, [self.capture].into_iter())?;
-        books.write(&[Write::delete(Book::Positions, self.key())])?;
-        let Some(other) = Self::to(books, Some(&[self.capture]))?.pop() else { return Ok(()) };
-        let extents = capture.trusted().flat_map(|held| other.taken(held).extents(self.capture, &held.stem()));
-        books.write(&[other.set([("taken", "{}".into())])])?;
-        Self::release(books, &other.consumer, &extents.collect_vec())
+    pub fn cancel(&self, state_store: &mut dyn Purger, capture: &Capture) -> Result<()> {
+        lock(state_store, [self.capture].into_iter())?;
+        state_store.write(&[Write::delete(StateTable::Positions, self.key())])?;
+        let Some(other) = Self::to(state_store, Some(&[self.capture]))?.pop() else { return Ok(()) };
+        let ranges = capture.trusted().flat_map(|held| other.acknowledged(held).ranges(self.capture, &held.stem()));
+        state_store.write(&[other.set([("taken", "{}".into())])])?;
+        Self::release(state_store, &other.consumer, &ranges.collect_vec())
     }
 
     /// Pending changes that were rejected are passed over, unless the destination `can_take` them now.
@@ -115,7 +119,7 @@ impl Subscription {
     }
 
     fn set(&self, values: impl Into<Vec<(&'static str, Field)>>) -> Write {
-        Write::update(Book::Positions, values, self.key())
+        Write::update(StateTable::Positions, values, self.key())
     }
 
     fn key(&self) -> [(&'static str, Field); 2] {
@@ -124,10 +128,10 @@ impl Subscription {
 }
 
 /// Returns the captures in the order of locking, which is the same for all.
-fn lock(books: &mut dyn Source, captures: impl Iterator<Item = i64>) -> Result<Vec<i64>> {
+fn lock(state_store: &mut dyn StateStore, captures: impl Iterator<Item = i64>) -> Result<Vec<i64>> {
     let captures = captures.sorted().dedup().collect_vec();
     let touch =
-        |id: &i64| Write::update(Book::Captures, [("touched", fastrand::i64(..).into())], [("id", (*id).into())]);
-    books.write(&captures.iter().map(touch).collect_vec())?;
+        |id: &i64| Write::update(StateTable::Captures, [("touched", fastrand::i64(..).into())], [("id", (*id).into())]);
+    state_store.write(&captures.iter().map(touch).collect_vec())?;
     Ok(captures)
 }

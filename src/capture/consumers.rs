@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use crate::bookkeeping::{Capture, Consumer, Format, Subscription};
-use crate::dialect::Source;
+use crate::dialect::{Source, Transact};
 use crate::model::TableName;
 
 /// Has the next drain of `consumer`, or of each, send the named tables whole. Returns their names.
@@ -50,12 +50,12 @@ pub fn drop_consumer(source: &mut dyn Source, name: &str, tables: &[String]) -> 
     let present = source.own_tables()?;
     for (capture, subscription) in captures.iter_mut().zip(subscriptions) {
         capture.change_tables.retain(|change_table| present.contains(&change_table.stem()));
-        source.transact(|books| subscription.cancel(books, capture))?;
+        source.transact(|state_store| subscription.cancel(state_store, capture))?;
     }
     let (names, kept) = (Capture::names(source)?, Subscription::of(source, &consumer.name)?);
     consumer.wanted = Some(kept.keys().filter_map(|id| names.get(id)).map(TableName::to_string).collect());
     let writes = if tables.is_empty() { consumer.delete().into() } else { vec![consumer.enrol(false)] };
-    source.transact(|books| books.write(&writes))?;
+    source.transact(|state_store| state_store.write(&writes))?;
     Ok(captures.into_iter().map(|capture| capture.settings.table).collect())
 }
 
@@ -65,14 +65,14 @@ pub(crate) fn withdraw(source: &mut dyn Source, consumer: &Consumer) -> Result<b
         return Ok(false);
     }
     let (own, captures) = (Subscription::of(source, &consumer.name)?, Capture::load(source, None)?);
-    consumer.transact(source, |books| {
+    consumer.transact(source, |state_store| {
         for (capture, subscription) in captures.iter().filter_map(|capture| Some((capture, own.get(&capture.id)?))) {
-            subscription.cancel(books, capture)?;
-            if !subscription.later && Subscription::to(books, Some(&[capture.id]))?.is_empty() {
-                books.write(&[Consumer::forget_first(capture.id)])?;
+            subscription.cancel(state_store, capture)?;
+            if !subscription.later && Subscription::to(state_store, Some(&[capture.id]))?.is_empty() {
+                state_store.write(&[Consumer::forget_first(capture.id)])?;
             }
         }
-        books.write(&consumer.delete())
+        state_store.write(&consumer.delete())
     })?;
     Ok(true)
 }

@@ -10,8 +10,8 @@ use itertools::Itertools;
 
 use crate::bookkeeping::Settings;
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::{Grant, Source};
-use crate::model::{Shape, TableName};
+use crate::dialect::{Grant, Installer};
+use crate::model::{CapturedSchema, TableName};
 
 /// What the roles hold before the install.
 pub(super) struct Grants {
@@ -21,7 +21,7 @@ pub(super) struct Grants {
 }
 
 impl Grants {
-    pub fn read(source: &mut dyn Source, roles: &[String]) -> Result<Self> {
+    pub fn read(source: &mut dyn Installer, roles: &[String]) -> Result<Self> {
         let mut held: HashMap<_, Vec<_>> = HashMap::new();
         for role in roles {
             for grant in source.grants(role)? {
@@ -43,13 +43,20 @@ impl Grants {
         settings.readers = settings.readers.iter().chain(inferred).unique().cloned().collect();
     }
 
-    /// The statements after which `role` reads what `shape` captures. `settings` record that it got this from rowtap.
-    pub fn select(&mut self, source: &dyn Source, role: &str, shape: &Shape, settings: &mut Settings) -> Vec<String> {
-        let selects = self.of(role, &shape.table).iter().filter(|grant| grant.privilege == "SELECT");
+    /// The statements after which `role` reads what `captured_schema` captures. `settings` record that it got this from rowtap.
+    pub fn select(
+        &mut self,
+        source: &dyn Installer,
+        role: &str,
+        captured_schema: &CapturedSchema,
+        settings: &mut Settings,
+    ) -> Vec<String> {
+        let selects = self.of(role, &captured_schema.table).iter().filter(|grant| grant.privilege == "SELECT");
         let mut whole = selects.clone().any(|grant| grant.column.is_none());
         let mut columns = selects.filter_map(|grant| grant.column.clone()).collect_vec();
-        let (table, grantee) = (source.qualified(&shape.table), source.grantee(role));
-        let too_wide = !shape.hidden.is_empty() && (whole || columns.iter().any(|name| shape.hidden.contains(name)));
+        let (table, grantee) = (source.qualified(&captured_schema.table), source.grantee(role));
+        let too_wide = !captured_schema.hidden.is_empty()
+            && (whole || columns.iter().any(|name| captured_schema.hidden.contains(name)));
         let is_reader = settings.readers.iter().any(|reader| reader == role);
         let select = |names: &[&String]| sql!("SELECT ({})", Sql::list(names.iter().map(|name| source.ident(name))));
 
@@ -59,20 +66,21 @@ impl Grants {
             statements.push(format!("REVOKE SELECT ON {table} FROM {grantee}"));
             (whole, columns) = (false, Vec::new());
         } else if too_wide && is_reader {
-            let hidden = columns.iter().filter(|name| shape.hidden.contains(name)).collect_vec();
+            let hidden = columns.iter().filter(|name| captured_schema.hidden.contains(name)).collect_vec();
             statements.push(format!("REVOKE {} ON {table} FROM {grantee}", select(&hidden)));
         } else if too_wide {
             self.risks.push(format!(
                 "{role} can read excluded columns of {} by a right that rowtap did not give; to end that, run \
                  `REVOKE SELECT ON {table} FROM {grantee}`, and then install with --grant again",
-                shape.table
+                captured_schema.table
             ));
         } else if !whole && !is_reader {
             settings.readers.push(role.to_owned());
         }
 
-        let lacking = shape.captured().map(|column| &column.name).filter(|name| !columns.contains(name)).collect_vec();
-        if !whole && shape.hidden.is_empty() {
+        let lacking =
+            captured_schema.captured().map(|column| &column.name).filter(|name| !columns.contains(name)).collect_vec();
+        if !whole && captured_schema.hidden.is_empty() {
             statements.push(format!("GRANT SELECT ON {table} TO {grantee}"));
         } else if !whole && !lacking.is_empty() {
             statements.push(format!("GRANT {} ON {table} TO {grantee}", select(&lacking)));

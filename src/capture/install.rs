@@ -7,11 +7,11 @@ use super::grants::Grants;
 use super::remnants::Remnants;
 use super::request::{InstallRequest, Selection};
 use super::run::{self, Script};
-use super::{Health, Survey, health, settings, uninstall};
-use crate::bookkeeping::{Capture, Format, Installation, Settings, Write};
-use crate::dialect::{Source, Work};
+use super::{CaptureHealth, Verdict, health, settings, uninstall};
+use crate::bookkeeping::{Capture, Format, Installation, Settings};
+use crate::dialect::{Installer, Work, Write};
 use crate::fault::{Passing, usage};
-use crate::model::{ChangeTable, Shape, Table, TableName, Taken};
+use crate::model::{Acknowledged, CapturedSchema, ChangeTable, Table, TableName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -26,7 +26,7 @@ pub enum Action {
 /// What `install` will do, once every check has passed.
 pub struct InstallPlan {
     pub script: Script,
-    pub tables: Vec<(Action, Shape)>,
+    pub tables: Vec<(Action, CapturedSchema)>,
     pub skipped: BTreeMap<TableName, String>,
     pub risks: Vec<String>,
     /// A risk that the DBA must accept before the plan is run.
@@ -40,7 +40,7 @@ pub struct InstallPlan {
 }
 
 struct Planner<'a> {
-    source: &'a mut dyn Source,
+    source: &'a mut dyn Installer,
     request: &'a InstallRequest,
     selection: Selection,
     format: Format,
@@ -49,13 +49,13 @@ struct Planner<'a> {
     /// The tables that get new triggers, and the change tables that those write to.
     wired: Vec<Table>,
     change_tables: Vec<ChangeTable>,
-    tables: Vec<(Action, Shape)>,
+    tables: Vec<(Action, CapturedSchema)>,
     attention: Vec<(TableName, String)>,
     differences: Vec<String>,
 }
 
 impl InstallPlan {
-    pub fn new(source: &mut dyn Source, request: &InstallRequest) -> Result<Self> {
+    pub fn new(source: &mut dyn Installer, request: &InstallRequest) -> Result<Self> {
         if !request.dry_run {
             run::exclude_others(source)?;
         }
@@ -66,12 +66,12 @@ impl InstallPlan {
         };
         let recovered = remnants.as_ref().map(|remnants| remnants.settings(source)).transpose()?.unwrap_or_default();
         let before = format.is_some().then(|| Capture::load(source, None)).transpose()?;
-        let mut surveys = Survey::take(source, before.clone().unwrap_or_default())?;
+        let mut healths = CaptureHealth::check(source, before.clone().unwrap_or_default())?;
         ensure!(
-            !request.is_bare() || !surveys.is_empty() || !request.declared.is_empty() || !recovered.is_empty(),
+            !request.is_bare() || !healths.is_empty() || !request.declared.is_empty() || !recovered.is_empty(),
             usage("no table is captured yet; name some, or use --all")
         );
-        let installed: BTreeSet<_> = surveys.iter().map(|survey| survey.settings.table.clone()).collect();
+        let installed: BTreeSet<_> = healths.iter().map(|health| health.settings.table.clone()).collect();
         let captured_before = recovered.iter().map(|(settings, _)| settings.table.clone());
         let mut selection =
             request.select(source, &installed.iter().cloned().chain(captured_before.clone()).collect())?;
@@ -82,8 +82,8 @@ impl InstallPlan {
         let grantees =
             request.grant.iter().filter(|role| !format.grantees.contains(role)).unique().cloned().collect_vec();
         let grants = Grants::read(source, &[&format.grantees[..], &grantees].concat())?;
-        for survey in surveys.iter_mut().filter(|survey| survey.capture.current().shape.is_outdated()) {
-            grants.infer_readers(&format.grantees, &mut survey.settings);
+        for health in healths.iter_mut().filter(|health| health.capture.current().captured_schema.is_outdated()) {
+            grants.infer_readers(&format.grantees, &mut health.settings);
         }
         format.grantees.extend(grantees.clone());
         let migration = format.migrate(source)?;
@@ -94,10 +94,10 @@ impl InstallPlan {
             planner.works.push(Work { create: migration, ..Work::default() });
         }
         for role in &granted {
-            planner.grant(role, grantees.contains(role), &surveys)?;
+            planner.grant(role, grantees.contains(role), &healths)?;
         }
-        for survey in surveys {
-            planner.revise(survey)?;
+        for health in healths {
+            planner.revise(health)?;
         }
         for table in planner.source.describe(&fresh)?.into_iter().sorted_by(|a, b| a.name.cmp(&b.name)) {
             let earlier = recovered.iter().find(|(settings, _)| settings.table == table.name);
@@ -126,7 +126,7 @@ impl InstallPlan {
             works.push(Work { create: vec![grant], ..Work::default() });
         }
         let added = tables.iter().filter(|(action, _)| *action == Action::Install);
-        let added = added.map(|(_, shape)| &shape.table).collect_vec();
+        let added = added.map(|(_, captured_schema)| &captured_schema.table).collect_vec();
         let hazard = if added.is_empty() || request.check { None } else { source.hazard(&added)? };
         Ok(Self {
             script: Script::new(source, removal)?.then(Script::new(source, works)?),
@@ -141,7 +141,7 @@ impl InstallPlan {
     }
 
     /// If a step fails, tables that were not captured before are not captured afterwards.
-    pub fn run(&self, source: &mut dyn Source) -> Result<()> {
+    pub fn run(&self, source: &mut dyn Installer) -> Result<()> {
         let Err(error) = self.script.run(source) else { return Ok(()) };
         if Passing::is_unreachable(&error) || self.undo(source).is_err() {
             return Err(error.context("the install may be partial, though every table is writable; run it again"));
@@ -149,14 +149,14 @@ impl InstallPlan {
         Err(error.context("no table was added"))
     }
 
-    fn undo(&self, source: &mut dyn Source) -> Result<()> {
+    fn undo(&self, source: &mut dyn Installer) -> Result<()> {
         let captures = if Format::load(source)?.is_some() { Capture::load(source, None)? } else { Vec::new() };
         let mut works = Vec::new();
-        for survey in Survey::take(source, captures)? {
-            let newest = survey.capture.current();
-            let wired = survey.triggers.iter().any(|trigger| ChangeTable::id_in(&trigger.name) == Some(newest.id));
-            match self.before.iter().flatten().find(|capture| capture.id == survey.capture.id) {
-                None => works.push(uninstall::removal(source, &survey)?),
+        for health in CaptureHealth::check(source, captures)? {
+            let newest = health.capture.current();
+            let wired = health.triggers.iter().any(|trigger| ChangeTable::id_in(&trigger.name) == Some(newest.id));
+            match self.before.iter().flatten().find(|capture| capture.id == health.capture.id) {
+                None => works.push(uninstall::removal(source, &health)?),
                 Some(before) if before.current().id != newest.id && !wired => {
                     let records = vec![source.inline(&before.update())];
                     works.push(Work { records, ..uninstall::retirement(source, &[], [newest].into_iter())? });
@@ -182,7 +182,7 @@ fn lost_in_restore(has_settings: bool) -> String {
 
 impl<'a> Planner<'a> {
     fn new(
-        source: &'a mut dyn Source,
+        source: &'a mut dyn Installer,
         request: &'a InstallRequest,
         selection: Selection,
         format: Format,
@@ -204,18 +204,20 @@ impl<'a> Planner<'a> {
     }
 
     /// Covers what is installed already. A right that was revoked since is given again.
-    fn grant(&mut self, role: &str, new: bool, surveys: &[Survey]) -> Result<()> {
+    fn grant(&mut self, role: &str, new: bool, healths: &[CaptureHealth]) -> Result<()> {
         let mut work = Work { create: self.source.grant(role, None)?, ..Work::default() };
-        for survey in surveys
+        for health in healths
             .iter()
-            .filter(|survey| survey.table.as_ref().is_some_and(|table| table.name == *survey.capture.name()))
+            .filter(|health| health.table.as_ref().is_some_and(|table| table.name == *health.capture.name()))
         {
             for change_table in
-                survey.capture.trusted().filter(|change_table| !survey.missing.contains(&change_table.id))
+                health.capture.trusted().filter(|change_table| !health.missing.contains(&change_table.id))
             {
-                let hooks = survey.wanted.as_ref().unwrap_or(&change_table.shape).hooks.clone();
-                let shape = Shape { hooks, ..change_table.shape.clone() };
-                work.create.extend(self.source.grant(role, Some(&ChangeTable { id: change_table.id, shape }))?);
+                let trigger_specs =
+                    health.wanted.as_ref().unwrap_or(&change_table.captured_schema).trigger_specs.clone();
+                let captured_schema = CapturedSchema { trigger_specs, ..change_table.captured_schema.clone() };
+                work.create
+                    .extend(self.source.grant(role, Some(&ChangeTable { id: change_table.id, captured_schema }))?);
             }
         }
         work.drop_records.push(self.source.inline(&self.format.store_grantees()));
@@ -229,8 +231,8 @@ impl<'a> Planner<'a> {
         let mut settings = Settings { table: table.name.clone(), ..earlier.unwrap_or_default() };
         settings.no_snapshot |= self.request.no_snapshot;
         self.edit(&table, &mut settings)?;
-        let shape = match settings::shape(&settings, &table, &[]) {
-            Ok(shape) => shape,
+        let captured_schema = match settings::captured_schema(&settings, &table, &[]) {
+            Ok(captured_schema) => captured_schema,
             Err(refusal) if !self.selection.tables[&table.name] => {
                 self.selection.skipped.insert(table.name, refusal.to_string());
                 return Ok(());
@@ -240,32 +242,35 @@ impl<'a> Planner<'a> {
         self.attention.extend(health::withholding(&settings).map(|reason| (table.name.clone(), reason)));
         let capture =
             Capture { id: self.format.last_id + 1, settings, resends: 0, sound_from: 0, change_tables: Vec::new() };
-        self.wire(capture, Capture::insert, table, &shape, Work::default())?;
-        self.differences.push(format!("{} is not captured", shape.table));
-        self.tables.push((Action::Install, shape));
+        self.wire(capture, Capture::insert, table, &captured_schema, Work::default())?;
+        self.differences.push(format!("{} is not captured", captured_schema.table));
+        self.tables.push((Action::Install, captured_schema));
         Ok(())
     }
 
-    fn revise(&mut self, survey: Survey) -> Result<()> {
-        let name = &survey.settings.table;
+    fn revise(&mut self, health: CaptureHealth) -> Result<()> {
+        let name = &health.settings.table;
         let named = self.selection.tables.get(name) == Some(&true) || self.selection.edits.contains_key(name);
-        let installed = survey.capture.current();
-        let upgradable = installed.shape.is_outdated() && !matches!(survey.health, Health::Broken(_));
+        let installed = health.capture.current();
+        let upgradable = installed.captured_schema.is_outdated() && !matches!(health.verdict, Verdict::Broken(_));
         if !(named || upgradable || self.request.is_bare() || self.selection.tables.contains_key(name)) {
-            if let Some(shape) = survey.wanted.as_ref().filter(|shape| shape.table == *survey.capture.name()) {
-                self.keep(survey.capture.clone(), &survey, shape, Work::default());
+            if let Some(captured_schema) =
+                health.wanted.as_ref().filter(|captured_schema| captured_schema.table == *health.capture.name())
+            {
+                self.keep(health.capture.clone(), &health, captured_schema, Work::default());
             }
             return Ok(());
         }
-        let Some(table) = survey.table.clone() else {
-            self.attention.extend(survey.attention().map(|reason| (name.clone(), reason)));
+        let Some(table) = health.table.clone() else {
+            self.attention.extend(health.attention().map(|reason| (name.clone(), reason)));
             return Ok(());
         };
-        let mut capture = Capture { settings: survey.settings.clone(), ..survey.capture.clone() };
+        let mut capture = Capture { settings: health.settings.clone(), ..health.capture.clone() };
         self.edit(&table, &mut capture.settings)?;
         capture.settings.no_snapshot |= self.request.no_snapshot;
-        let shape = match settings::shape(&capture.settings, &table, &installed.shape.key) {
-            Ok(shape) => shape,
+        let captured_schema = match settings::captured_schema(&capture.settings, &table, &installed.captured_schema.key)
+        {
+            Ok(captured_schema) => captured_schema,
             Err(refusal) if named => return Err(refusal).context(format!("cannot capture {name}")),
             Err(refusal) => {
                 self.attention.push((name.clone(), refusal.to_string()));
@@ -274,13 +279,15 @@ impl<'a> Planner<'a> {
         };
         self.attention.extend(health::withholding(&capture.settings).map(|reason| (name.clone(), reason)));
 
-        let action = match (&survey.health, health::difference(&installed.shape, &shape)) {
-            (Health::Good, None) if installed.shape.columns == shape.columns && !upgradable => Action::Keep,
-            _ if survey.sound => Action::Update,
+        let action = match (&health.verdict, health::difference(&installed.captured_schema, &captured_schema)) {
+            (Verdict::Good, None) if installed.captured_schema.columns == captured_schema.columns && !upgradable => {
+                Action::Keep
+            }
+            _ if health.sound => Action::Update,
             _ => Action::Replace,
         };
-        if action != Action::Keep || capture.settings != survey.capture.settings {
-            let cause = survey.attention().unwrap_or("its triggers or settings are out of date".into());
+        if action != Action::Keep || capture.settings != health.capture.settings {
+            let cause = health.attention().unwrap_or("its triggers or settings are out of date".into());
             self.differences.push(format!("{name}: {cause}"));
         }
         if let Some(edits) = self.selection.edits.get(name).filter(|_| self.selection.declared.contains(name)) {
@@ -293,28 +300,28 @@ impl<'a> Planner<'a> {
         if action == Action::Replace {
             capture.sound_from = self.format.last_id + 1;
         }
-        let spent = self.spent(&survey, capture.sound_from)?;
+        let spent = self.spent(&health, capture.sound_from)?;
         if action == Action::Keep {
             let work = uninstall::retirement(self.source, &[], spent.into_iter())?;
-            self.keep(capture, &survey, &shape, work);
+            self.keep(capture, &health, &captured_schema, work);
         } else {
-            let mut work = uninstall::retirement(self.source, &survey.triggers, spent.iter().copied())?;
-            let waiting = survey.capture.change_tables.iter().filter(|old| spent.iter().all(|gone| gone.id != old.id));
-            let doubted = waiting.clone().filter(|old| old.shape.trusted_until.is_some());
+            let mut work = uninstall::retirement(self.source, &health.triggers, spent.iter().copied())?;
+            let waiting = health.capture.change_tables.iter().filter(|old| spent.iter().all(|gone| gone.id != old.id));
+            let doubted = waiting.clone().filter(|old| old.captured_schema.trusted_until.is_some());
             work.records.extend(doubted.map(|old| self.source.inline(&Capture::update_change_table(old))));
             work.drop.extend(waiting.flat_map(|old| self.source.drop_trigger_functions(old)));
-            self.wire(capture, Capture::update, table, &shape, work)?;
+            self.wire(capture, Capture::update, table, &captured_schema, work)?;
         }
-        self.tables.push((action, shape));
+        self.tables.push((action, captured_schema));
         Ok(())
     }
 
     /// Adds the grants and settings of a table that keeps its triggers to `work`.
-    fn keep(&mut self, mut capture: Capture, survey: &Survey, shape: &Shape, mut work: Work) {
+    fn keep(&mut self, mut capture: Capture, health: &CaptureHealth, captured_schema: &CapturedSchema, mut work: Work) {
         for role in self.request.grant.iter().unique() {
-            work.create.extend(self.grants.select(self.source, role, shape, &mut capture.settings));
+            work.create.extend(self.grants.select(self.source, role, captured_schema, &mut capture.settings));
         }
-        if capture.settings != survey.capture.settings {
+        if capture.settings != health.capture.settings {
             work.records.push(self.source.inline(&capture.update()));
             work.create.extend(self.source.keep_settings(capture.current(), &capture.settings.document()));
         }
@@ -328,39 +335,39 @@ impl<'a> Planner<'a> {
     }
 
     /// The change tables that nothing will read again: untrusted ones, and empty ones that nothing writes to.
-    fn spent<'s>(&mut self, survey: &'s Survey, sound_from: i64) -> Result<Vec<&'s ChangeTable>> {
+    fn spent<'s>(&mut self, health: &'s CaptureHealth, sound_from: i64) -> Result<Vec<&'s ChangeTable>> {
         let mut spent = Vec::new();
-        for old in &survey.capture.change_tables {
-            let live = survey.triggers.iter().any(|trigger| ChangeTable::id_in(&trigger.name) == Some(old.id));
-            if old.id < sound_from || (!live && self.source.measure(old, Taken::NOTHING)?.oldest.is_none()) {
+        for old in &health.capture.change_tables {
+            let live = health.triggers.iter().any(|trigger| ChangeTable::id_in(&trigger.name) == Some(old.id));
+            if old.id < sound_from || (!live && self.source.measure(old, Acknowledged::NOTHING)?.oldest.is_none()) {
                 spent.push(old);
             }
         }
         Ok(spent)
     }
 
-    /// Adds a change table for `shape`, and its triggers, to `work`.
+    /// Adds a change table for `captured_schema`, and its triggers, to `work`.
     fn wire(
         &mut self,
         mut capture: Capture,
         record: fn(&Capture) -> Write,
         table: Table,
-        shape: &Shape,
+        captured_schema: &CapturedSchema,
         mut work: Work,
     ) -> Result<()> {
         let (id, counter) = self.format.next_id();
-        let change_table = ChangeTable { id, shape: shape.clone() };
-        let refused = || format!("cannot capture {}", shape.table);
+        let change_table = ChangeTable { id, captured_schema: captured_schema.clone() };
+        let refused = || format!("cannot capture {}", captured_schema.table);
         work.create = self.source.create_change_table(&change_table).with_context(refused)?;
         for role in &self.format.grantees {
             work.create.extend(self.source.grant(role, Some(&change_table))?);
-            work.create.extend(self.grants.select(self.source, role, shape, &mut capture.settings));
+            work.create.extend(self.grants.select(self.source, role, captured_schema, &mut capture.settings));
         }
         work.create.extend(self.source.keep_settings(&change_table, &capture.settings.document()));
         let records = [counter, record(&capture), capture.insert_change_table(&change_table)];
         work.records.extend(records.iter().map(|write| self.source.inline(write)));
         work.create_triggers = self.source.create_triggers(&change_table).with_context(refused)?;
-        work.locks.extend(shape.hooks.iter().map(|hook| hook.on.clone()));
+        work.locks.extend(captured_schema.trigger_specs.iter().map(|spec| spec.on.clone()));
         self.works.push(work);
         self.wired.push(table);
         self.change_tables.push(change_table);

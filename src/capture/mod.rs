@@ -4,7 +4,7 @@ mod consumers;
 mod grants;
 mod health;
 mod install;
-pub(crate) mod naming;
+mod naming;
 pub(crate) mod outdated;
 mod remnants;
 mod request;
@@ -17,11 +17,16 @@ mod uninstall;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use itertools::Itertools;
+
+use crate::bookkeeping::Capture;
+use crate::dialect::Catalog;
+use crate::model::TableName;
+
 pub(crate) use consumers::withdraw;
 pub use consumers::{drop_consumer, resend};
-pub use health::{Health, Survey};
+pub use health::{CaptureHealth, Verdict};
 pub use install::{Action, InstallPlan};
-use itertools::Itertools;
 pub use request::{Declared, InstallRequest};
 pub use restrictions::Restrictions;
 pub use run::Script;
@@ -29,13 +34,9 @@ pub(crate) use status::stragglers;
 pub use status::{ConsumerStatus, Lag, Status, TableStatus};
 pub use uninstall::{UninstallPlan, UninstallRequest};
 
-use crate::bookkeeping::Capture;
-use crate::dialect::Source;
-use crate::model::TableName;
-
 /// Those of `captures` that the command line names.
 pub(crate) fn installed(
-    source: &mut dyn Source,
+    source: &mut dyn Catalog,
     mut captures: Vec<Capture>,
     arguments: &[String],
 ) -> Result<Vec<Capture>> {
@@ -50,7 +51,7 @@ pub(crate) fn installed(
 
 /// As [`installed`], by id, and passing over the arguments that name nothing any more.
 pub(crate) fn matching(
-    source: &mut dyn Source,
+    source: &mut dyn Catalog,
     captures: &BTreeMap<i64, TableName>,
     arguments: &[String],
 ) -> Result<Vec<i64>> {
@@ -61,7 +62,7 @@ pub(crate) fn matching(
 }
 
 /// The tables that the command line names, captured or not.
-pub(crate) fn named(source: &mut dyn Source, arguments: &[String]) -> Result<Vec<TableName>> {
+pub(crate) fn named(source: &mut dyn Catalog, arguments: &[String]) -> Result<Vec<TableName>> {
     let (names, mut chosen) = (naming::Names::all(source)?, Vec::new());
     for argument in arguments {
         let found = names.find(argument)?;

@@ -4,56 +4,10 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
-use wildmatch::WildMatch;
 
-use crate::dialect::{Listed, Source};
+use crate::dialect::{Catalog, Listed};
+use crate::model::word::{Word, words};
 use crate::model::{Table, TableName};
-
-/// One piece of a dotted name.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Word {
-    pub text: String,
-    quoted: bool,
-}
-
-impl Word {
-    fn is_pattern(&self) -> bool {
-        !self.quoted && self.text.contains(['*', '?'])
-    }
-
-    pub fn matches(&self, name: &str, exactly: bool) -> bool {
-        let fold = |text: &str| if exactly { text.to_owned() } else { text.to_lowercase() };
-        if self.is_pattern() {
-            WildMatch::new(&fold(&self.text)).matches(&fold(name))
-        } else {
-            fold(&self.text) == fold(name)
-        }
-    }
-}
-
-/// Splits at each `separator` outside quotes. The pieces keep their quotes.
-pub(super) fn split(text: &str, separator: char) -> Vec<&str> {
-    let mut quote = None;
-    let separates = |c: char| {
-        match quote {
-            None if matches!(c, '"' | '`') => quote = Some(c),
-            Some(open) if open == c => quote = None,
-            _ => {}
-        }
-        quote.is_none() && c == separator
-    };
-    text.split(separates).map(str::trim).collect()
-}
-
-pub(crate) fn words(text: &str, separator: char) -> Vec<Word> {
-    let word = |piece: &str| {
-        let unquoted = ["\"", "`"]
-            .into_iter()
-            .find_map(|quote| Some(piece.strip_prefix(quote)?.strip_suffix(quote)?.replace(&quote.repeat(2), quote)));
-        Word { quoted: unquoted.is_some(), text: unquoted.unwrap_or_else(|| piece.to_owned()) }
-    };
-    split(text, separator).into_iter().map(word).collect()
-}
 
 pub(super) struct Found<'a> {
     pub tables: Vec<&'a Listed>,
@@ -68,12 +22,12 @@ pub(super) struct Names {
 }
 
 impl Names {
-    pub fn all(source: &mut dyn Source) -> Result<Self> {
+    pub fn all(source: &mut dyn Catalog) -> Result<Self> {
         Ok(Self { tables: source.list()?, implicit_schema: source.implicit_schema(), what: "table" })
     }
 
     /// These need not exist any more.
-    pub fn installed<'a>(source: &mut dyn Source, names: impl Iterator<Item = &'a TableName>) -> Result<Self> {
+    pub fn installed<'a>(source: &mut dyn Catalog, names: impl Iterator<Item = &'a TableName>) -> Result<Self> {
         let all = Self::all(source)?;
         let on_path: HashSet<_> = all.tables.iter().filter(|table| table.on_path).map(|table| &table.name).collect();
         let listed = |name: &TableName| Listed {

@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::bookkeeping::{Capture, Format};
-use crate::dialect::Source;
+use crate::dialect::TriggerReview;
 
 const WHOLE_TABLE_GRANTED: &str = "the roles of --grant can read excluded columns";
 const MOST_NAMES: usize = 3;
 
 /// One warning for each fault.
-pub(crate) fn warnings(source: &dyn Source, format: &Format, captures: &[Capture]) -> Vec<String> {
+pub(crate) fn warnings(source: &dyn TriggerReview, format: &Format, captures: &[Capture]) -> Vec<String> {
     let mut tables: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for capture in captures {
-        let shape = &capture.current().shape;
-        if shape.is_outdated() {
-            let exposed = !shape.hidden.is_empty() && !format.grantees.is_empty();
-            for fault in source.known_fault(shape).into_iter().chain(exposed.then_some(WHOLE_TABLE_GRANTED)) {
+        let captured_schema = &capture.current().captured_schema;
+        if captured_schema.is_outdated() {
+            let exposed = !captured_schema.hidden.is_empty() && !format.grantees.is_empty();
+            for fault in source.known_fault(captured_schema).into_iter().chain(exposed.then_some(WHOLE_TABLE_GRANTED)) {
                 tables.entry(fault).or_default().push(capture.name());
             }
         }

@@ -4,8 +4,8 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use crate::bookkeeping::Settings;
-use crate::dialect::{Source, Trigger, Work};
-use crate::model::{ChangeTable, Shape, Table, TableName};
+use crate::dialect::{Installer, Trigger, Work};
+use crate::model::{CapturedSchema, ChangeTable, Table, TableName};
 
 pub(super) struct Remnants {
     /// Oldest first. Their shapes have only what their names are made from.
@@ -14,12 +14,12 @@ pub(super) struct Remnants {
 }
 
 impl Remnants {
-    pub fn find(source: &mut dyn Source) -> Result<Self> {
+    pub fn find(source: &mut dyn Installer) -> Result<Self> {
         let change_table = |stem: &String| {
             let (id, hint) = stem.strip_prefix("changes_")?.split_once('_')?;
             Some(ChangeTable {
                 id: id.parse().ok()?,
-                shape: Shape { table: TableName::bare(hint), ..Shape::default() },
+                captured_schema: CapturedSchema { table: TableName::bare(hint), ..CapturedSchema::default() },
             })
         };
         let change_tables =
@@ -39,7 +39,7 @@ impl Remnants {
     }
 
     /// The settings of each of those tables, as far as the catalog has them, and whether it has them all.
-    pub fn settings(&self, source: &mut dyn Source) -> Result<Vec<(Settings, bool)>> {
+    pub fn settings(&self, source: &mut dyn Installer) -> Result<Vec<(Settings, bool)>> {
         let mut recovered = Vec::new();
         for (name, change_table) in self.tables() {
             let Some(table) = source.describe_few(std::slice::from_ref(name))?.pop() else { continue };
@@ -58,7 +58,7 @@ impl Remnants {
     }
 
     /// Removes them all, and the empty bookkeeping.
-    pub fn removal(&self, source: &dyn Source) -> Result<Vec<Work>> {
+    pub fn removal(&self, source: &dyn Installer) -> Result<Vec<Work>> {
         let mut triggers = self.triggers.iter().cloned().into_group_map_by(|trigger| ChangeTable::id_in(&trigger.name));
         let mut works = Vec::new();
         for change_table in &self.change_tables {

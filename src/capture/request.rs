@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-
 use serde::Deserialize;
 
-use super::naming::{self, Names, Word};
+use super::naming::{self, Names};
 use crate::bookkeeping::Settings;
-use crate::dialect::Source;
+use crate::dialect::Catalog;
 use crate::fault::usage;
+use crate::model::word::{self, Word};
 use crate::model::{Table, TableName};
 
 /// Each field holds text as the command line takes it.
@@ -78,7 +78,7 @@ impl InstallRequest {
         self.tables.is_empty() && !self.all
     }
 
-    pub(super) fn select(&self, source: &mut dyn Source, installed: &BTreeSet<TableName>) -> Result<Selection> {
+    pub(super) fn select(&self, source: &mut dyn Catalog, installed: &BTreeSet<TableName>) -> Result<Selection> {
         let names = Names::all(source)?;
         let mut selection = Selection::default();
         let mut chosen: Vec<_> = names.tables.iter().filter(|_| self.all).map(|listed| (listed, false)).collect();
@@ -117,20 +117,20 @@ impl InstallRequest {
         };
         for argument in &self.exclude {
             let (table, column) = table_and_column("--exclude-column", argument)?;
-            edit("--exclude-column", &table, &|edits| edits.exclude.extend(naming::words(column, '.')))?;
+            edit("--exclude-column", &table, &|edits| edits.exclude.extend(word::words(column, '.')))?;
         }
         for argument in &self.include {
             let (table, column) = table_and_column("--include-column", argument)?;
-            edit("--include-column", &table, &|edits| edits.include.extend(naming::words(column, '.')))?;
+            edit("--include-column", &table, &|edits| edits.include.extend(word::words(column, '.')))?;
         }
         for argument in &self.keys {
-            let [table, columns] = naming::split(argument, '=')[..] else {
+            let [table, columns] = word::split(argument, '=')[..] else {
                 bail!(usage(format!("--key takes TABLE=COLUMN or TABLE=COLUMN,COLUMN, not {argument}")));
             };
-            edit("--key", table, &|edits| edits.key = Some(naming::words(columns, ',')))?;
+            edit("--key", table, &|edits| edits.key = Some(word::words(columns, ',')))?;
         }
         for argument in &self.filters {
-            let table = naming::split(argument, '=')[0];
+            let table = word::split(argument, '=')[0];
             let condition = argument.trim_start()[table.len()..].trim_start().strip_prefix('=');
             let condition = condition.ok_or_else(|| usage(format!("--where takes TABLE=CONDITION, not {argument}")))?;
             edit("--where", table, &|edits| edits.filter = Some(condition.to_owned()))?;
@@ -140,7 +140,7 @@ impl InstallRequest {
 }
 
 fn table_and_column<'a>(flag: &str, argument: &'a str) -> Result<(String, &'a str)> {
-    let pieces = naming::split(argument, '.');
+    let pieces = word::split(argument, '.');
     let (column, table) = pieces
         .split_last()
         .filter(|(_, table)| !table.is_empty())
@@ -151,7 +151,7 @@ fn table_and_column<'a>(flag: &str, argument: &'a str) -> Result<(String, &'a st
 impl Edits {
     /// Adds what the file of settings says.
     pub fn declare(&mut self, declared: &Declared) {
-        let column = |name: &String| naming::words(name, '\0');
+        let column = |name: &String| word::words(name, '\0');
         self.exclude.extend(declared.exclude.iter().flat_map(column));
         self.key = declared.key.as_ref().map(|key| key.iter().flat_map(column).collect()).or(self.key.take());
         self.filter = declared.filter.clone().or(self.filter.take());
@@ -170,7 +170,7 @@ impl Edits {
         excluded.chain(key).chain(filter).collect()
     }
 
-    pub fn apply(&self, source: &mut dyn Source, table: &Table, settings: &mut Settings) -> Result<()> {
+    pub fn apply(&self, source: &mut dyn Catalog, table: &Table, settings: &mut Settings) -> Result<()> {
         let (excluded, included) = (self.restrict(table, settings)?, columns(table, &self.include)?);
         settings.no_snapshot |= self.no_snapshot;
         if let Some(both) = excluded.iter().find(|name| included.contains(name)) {

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use super::Survey;
+use super::CaptureHealth;
 use super::naming::Names;
 use super::request::{Declared, Edits};
 use crate::bookkeeping::{Capture, Format, Settings};
-use crate::dialect::Source;
+use crate::dialect::Inspector;
 use crate::model::{Table, TableName};
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct Restrictions(BTreeMap<TableName, Edits>);
 
 impl Restrictions {
     /// `declared` are the file's tables, by name or pattern.
-    pub fn resolve(source: &mut dyn Source, declared: &BTreeMap<String, Declared>) -> Result<Self> {
+    pub fn resolve(source: &mut dyn Inspector, declared: &BTreeMap<String, Declared>) -> Result<Self> {
         let mut restrictions = Self::default();
         if !declared.values().any(Declared::restricts) {
             return Ok(restrictions);
@@ -45,10 +45,11 @@ impl Restrictions {
     }
 
     /// How delivering the surveyed table would go against the file, if it would, and the remedy.
-    pub fn breach(&self, survey: &Survey) -> Option<String> {
-        let installed = Settings { table: survey.capture.name().clone(), ..survey.settings.clone() };
+    pub fn breach(&self, health: &CaptureHealth) -> Option<String> {
+        let installed = Settings { table: health.capture.name().clone(), ..health.settings.clone() };
         self.0.get(&installed.table)?;
-        let columns = survey.table.as_ref().map_or(&survey.capture.current().shape.columns, |table| &table.columns);
+        let columns =
+            health.table.as_ref().map_or(&health.capture.current().captured_schema.columns, |table| &table.columns);
         let table = Table { name: installed.table.clone(), columns: columns.clone(), ..Table::default() };
         let wanted = match self.applied(&table, &installed) {
             Ok(wanted) => wanted,
@@ -66,9 +67,9 @@ impl Restrictions {
     }
 
     /// Keeps the table from being read if that would go against the file.
-    pub fn enforce(&self, survey: &mut Survey) {
-        if let Some(reason) = self.breach(survey) {
-            (survey.health, survey.sound) = (super::Health::Broken(reason), false);
+    pub fn enforce(&self, health: &mut CaptureHealth) {
+        if let Some(reason) = self.breach(health) {
+            (health.verdict, health.sound) = (super::Verdict::Broken(reason), false);
         }
     }
 }

@@ -1,16 +1,12 @@
-//! Runs DDL beside a live application. Lock waits and retries are decided here.
-
-use std::time::Duration;
+//! Runs DDL beside a live application.
 
 use anyhow::Result;
 use itertools::Itertools;
 
 use crate::bookkeeping::INSTALL_LOCK;
-use crate::dialect::{Source, Step, Work};
+use crate::dialect::{Step, TriggerDdl, Work};
 use crate::fault::{Passing, crash_point};
-
-/// The pauses between tries, which let queued writers through.
-const BACKOFF_MILLIS: [u64; 5] = [250, 500, 1000, 2000, 3000];
+use crate::retry::Backoff;
 
 /// The SQL of an `install` or `uninstall`.
 #[derive(Default)]
@@ -19,7 +15,7 @@ pub struct Script {
 }
 
 impl Script {
-    pub(super) fn new(source: &dyn Source, works: Vec<Work>) -> Result<Self> {
+    pub(super) fn new(source: &dyn TriggerDdl, works: Vec<Work>) -> Result<Self> {
         Ok(Self { steps: if works.is_empty() { Vec::new() } else { source.steps(works)? } })
     }
 
@@ -29,12 +25,12 @@ impl Script {
     }
 
     /// As the engine's command-line client reads it.
-    pub fn text(&self, source: &dyn Source) -> String {
+    pub fn text(&self, source: &dyn TriggerDdl) -> String {
         let statements = self.steps.iter().flat_map(|step| &step.statements);
         statements.map(|statement| source.terminated(statement) + "\n").join("\n")
     }
 
-    pub(super) fn run(&self, source: &mut dyn Source) -> Result<()> {
+    pub(super) fn run(&self, source: &mut dyn TriggerDdl) -> Result<()> {
         for step in &self.steps {
             run_step(source, step)?;
             crash_point("ddl-step");
@@ -43,20 +39,21 @@ impl Script {
     }
 }
 
-fn run_step(source: &mut dyn Source, step: &Step) -> Result<()> {
-    let mut pauses = BACKOFF_MILLIS.into_iter();
+fn run_step(source: &mut dyn TriggerDdl, step: &Step) -> Result<()> {
+    let mut backoff = Backoff::for_locks();
     loop {
         match source.run(step) {
-            Err(error) if Passing::is_busy(&error) => match pauses.next() {
-                Some(millis) => std::thread::sleep(Duration::from_millis(millis)),
-                None => return Err(blocked(source, step)),
-            },
+            Err(error) if Passing::is_busy(&error) => {
+                if !backoff.sleep() {
+                    return Err(blocked(source, step));
+                }
+            }
             result => return result,
         }
     }
 }
 
-fn blocked(source: &mut dyn Source, step: &Step) -> anyhow::Error {
+fn blocked(source: &mut dyn TriggerDdl, step: &Step) -> anyhow::Error {
     let tables = if step.locks.is_empty() { "rowtap's tables".into() } else { step.locks.iter().join(", ") };
     let blockers = source.blockers(&step.locks).unwrap_or_default();
     let holder = if blockers.is_empty() { "another connection".into() } else { blockers.join(" and ") };
@@ -64,7 +61,7 @@ fn blocked(source: &mut dyn Source, step: &Step) -> anyhow::Error {
 }
 
 /// Keeps other installs and uninstalls out until the connection closes.
-pub(super) fn exclude_others(source: &mut dyn Source) -> Result<()> {
+pub(super) fn exclude_others(source: &mut dyn TriggerDdl) -> Result<()> {
     if !source.lock(INSTALL_LOCK)? {
         return Err(
             Passing::Busy("another install or uninstall is running; try again when it has finished".into()).into()

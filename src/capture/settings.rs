@@ -5,7 +5,8 @@ use itertools::Itertools;
 
 use crate::bookkeeping::Settings;
 use crate::fault::{Usage, usage};
-use crate::model::{Column, Filter, Shape, Table};
+use crate::filter::Filter;
+use crate::model::{CapturedSchema, Column, Table};
 
 /// `settings` were written for the columns `then`. Returns them for `table`, where `same_table` says that it
 /// is still the table that had those columns.
@@ -75,7 +76,7 @@ fn by_position<'a>(index: usize, then: &[Column], now: &'a [Column]) -> Successo
 }
 
 /// `earlier_key` is kept where several unique indexes would do.
-pub(super) fn shape(settings: &Settings, table: &Table, earlier_key: &[String]) -> Result<Shape> {
+pub(super) fn captured_schema(settings: &Settings, table: &Table, earlier_key: &[String]) -> Result<CapturedSchema> {
     if let Some(refusal) = &table.refusal {
         bail!("{refusal}");
     }
@@ -108,14 +109,14 @@ pub(super) fn shape(settings: &Settings, table: &Table, earlier_key: &[String]) 
         ensure!(!fault.is::<Usage>(), usage(&message));
         bail!(message);
     }
-    Ok(Shape {
+    Ok(CapturedSchema {
         table: table.name.clone(),
         columns: table.columns.clone(),
         hidden,
         key,
-        hooks: table.hooks.clone(),
-        wiring: table.wiring.clone(),
-        revision: Shape::REVISION,
+        trigger_specs: table.trigger_specs.clone(),
+        metadata: table.metadata.clone(),
+        revision: CapturedSchema::REVISION,
         trusted_until: None,
     })
 }

@@ -5,11 +5,11 @@ use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Survey, outdated};
+use super::{CaptureHealth, outdated};
 use crate::bookkeeping::{Capture, Consumer, Format, Position, Run, Subscription};
 use crate::dialect::{Measure, Source};
 use crate::format::Encoding;
-use crate::model::{TableName, Taken};
+use crate::model::{Acknowledged, TableName};
 
 /// A consumer that lacks a change this old is named.
 const LONG_SECONDS: i64 = 24 * 3600;
@@ -91,9 +91,9 @@ impl Status {
         let format = Format::require(source)?;
         let (captures, now) = (Capture::load(source, None)?, source.now()?);
         let warnings = outdated::warnings(source, &format, &captures);
-        let mut surveys = BTreeMap::new();
-        for survey in Survey::take(source, captures)? {
-            surveys.insert(survey.capture.id, (backlog(source, &survey, None)?, None, survey));
+        let mut healths = BTreeMap::new();
+        for health in CaptureHealth::check(source, captures)? {
+            healths.insert(health.capture.id, (backlog(source, &health, None)?, None, health));
         }
         let mut consumers = Vec::new();
         for Consumer { name, destination, holder, .. } in Consumer::load(source, None)? {
@@ -101,11 +101,11 @@ impl Status {
                 (Subscription::of(source, &name)?, Consumer::positions(source, &name, None)?);
             let (mut total, mut rejected) = (Measure::default(), BTreeMap::new());
             for (id, own) in &subscriptions {
-                let Some((whole, due, survey)) = surveys.get_mut(id) else { continue };
-                let has_some = survey.capture.trusted().any(|change_table| !own.taken(change_table).is_empty());
+                let Some((whole, due, health)) = healths.get_mut(id) else { continue };
+                let has_some = health.capture.trusted().any(|change_table| !own.acknowledged(change_table).is_empty());
                 total = total
-                    + if has_some && whole.oldest.is_some() { backlog(source, survey, Some(own))? } else { *whole };
-                let mut capture = survey.capture.clone();
+                    + if has_some && whole.oldest.is_some() { backlog(source, health, Some(own))? } else { *whole };
+                let mut capture = health.capture.clone();
                 own.adjust(&mut capture);
                 *due = Some(due.unwrap_or(false) || snapshot_due(&capture, positions.get(id)));
                 rejected.extend((!own.rejected.is_empty()).then(|| (capture.name().to_string(), own.rejected.clone())));
@@ -123,19 +123,19 @@ impl Status {
                 runs,
             });
         }
-        let table = |(backlog, due, survey): (Measure, Option<bool>, Survey)| TableStatus {
-            table: survey.capture.name().clone(),
-            attention: survey.attention(),
-            slow: survey.is_slow(),
-            snapshot_due: due.unwrap_or_else(|| snapshot_due(&survey.capture, None)),
-            key: survey.wanted.as_ref().unwrap_or(&survey.capture.current().shape).key.clone(),
-            excluded: survey.settings.excluded,
-            filter: survey.settings.filter,
+        let table = |(backlog, due, health): (Measure, Option<bool>, CaptureHealth)| TableStatus {
+            table: health.capture.name().clone(),
+            attention: health.attention(),
+            slow: health.is_slow(),
+            snapshot_due: due.unwrap_or_else(|| snapshot_due(&health.capture, None)),
+            key: health.wanted.as_ref().unwrap_or(&health.capture.current().captured_schema).key.clone(),
+            excluded: health.settings.excluded,
+            filter: health.settings.filter,
             lag: Lag::of(backlog, now),
             bytes: backlog.bytes,
         };
         Ok(Self {
-            tables: surveys.into_values().map(table).sorted_by(|a, b| a.table.cmp(&b.table)).collect(),
+            tables: healths.into_values().map(table).sorted_by(|a, b| a.table.cmp(&b.table)).collect(),
             consumers,
             warnings,
         })
@@ -157,12 +157,16 @@ fn snapshot_due(capture: &Capture, position: Option<&Position>) -> bool {
 /// What `subscription` lacks, or all that is pending.
 pub(super) fn backlog(
     source: &mut dyn Source,
-    survey: &Survey,
+    health: &CaptureHealth,
     subscription: Option<&Subscription>,
 ) -> Result<Measure> {
-    let mut present = survey.capture.trusted().filter(|change_table| !survey.missing.contains(&change_table.id));
+    let mut present = health.capture.trusted().filter(|change_table| !health.missing.contains(&change_table.id));
     present.try_fold(Measure::default(), |total, change_table| {
-        Ok(total + source.measure(change_table, subscription.map_or(Taken::NOTHING, |own| own.taken(change_table)))?)
+        Ok(total
+            + source.measure(
+                change_table,
+                subscription.map_or(Acknowledged::NOTHING, |own| own.acknowledged(change_table)),
+            )?)
     })
 }
 
@@ -174,11 +178,11 @@ pub(crate) fn stragglers(source: &mut dyn Source, own: &str) -> Result<Vec<Strin
         let captures = Capture::load(source, Some(&subscriptions.keys().copied().collect_vec()))?;
         let held = captures
             .iter()
-            .flat_map(|capture| capture.trusted().map(|held| (held, subscriptions[&capture.id].taken(held))))
+            .flat_map(|capture| capture.trusted().map(|held| (held, subscriptions[&capture.id].acknowledged(held))))
             .collect_vec();
         let (occupied, mut total) = (source.occupied(&held)?, Measure::default());
-        for ((change_table, taken), _) in held.iter().zip(occupied).filter(|(_, occupied)| *occupied) {
-            total = total + source.measure(change_table, taken)?;
+        for ((change_table, acknowledged), _) in held.iter().zip(occupied).filter(|(_, occupied)| *occupied) {
+            total = total + source.measure(change_table, acknowledged)?;
         }
         notes.extend(Lag::of(total, now).straggling(&name));
     }

@@ -1,11 +1,11 @@
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::Survey;
+use super::CaptureHealth;
 use super::remnants::Remnants;
 use super::run::{self, Script};
 use crate::bookkeeping::{Capture, Consumer, Format, Installation};
-use crate::dialect::{Source, Trigger, Work};
+use crate::dialect::{Installer, Trigger, Work};
 use crate::model::{ChangeTable, TableName};
 
 #[derive(Debug, Default)]
@@ -25,7 +25,7 @@ pub struct UninstallPlan {
 }
 
 impl UninstallPlan {
-    pub fn new(source: &mut dyn Source, request: &UninstallRequest) -> Result<Self> {
+    pub fn new(source: &mut dyn Installer, request: &UninstallRequest) -> Result<Self> {
         if !request.dry_run {
             run::exclude_others(source)?;
         }
@@ -44,9 +44,9 @@ impl UninstallPlan {
             captures = super::installed(source, captures, &request.tables)?;
         }
         let (mut works, mut tables) = (Vec::new(), Vec::new());
-        for survey in Survey::take(source, captures)? {
-            tables.push((survey.capture.name().clone(), super::status::backlog(source, &survey, None)?.changes));
-            works.push(removal(source, &survey)?);
+        for health in CaptureHealth::check(source, captures)? {
+            tables.push((health.capture.name().clone(), super::status::backlog(source, &health, None)?.changes));
+            works.push(removal(source, &health)?);
         }
         let pending =
             tables.iter().filter(|(_, changes)| *changes > 0).map(|(name, changes)| format!("{name}: {changes}"));
@@ -61,20 +61,20 @@ impl UninstallPlan {
         Ok(Self { script: Script::new(source, works)?, tables })
     }
 
-    pub fn run(&self, source: &mut dyn Source) -> Result<()> {
+    pub fn run(&self, source: &mut dyn Installer) -> Result<()> {
         self.script.run(source)
     }
 }
 
-pub(super) fn removal(source: &dyn Source, survey: &Survey) -> Result<Work> {
-    let mut work = retirement(source, &survey.triggers, survey.capture.change_tables.iter())?;
-    work.drop_records.extend(survey.capture.delete().iter().map(|write| source.inline(write)));
+pub(super) fn removal(source: &dyn Installer, health: &CaptureHealth) -> Result<Work> {
+    let mut work = retirement(source, &health.triggers, health.capture.change_tables.iter())?;
+    work.drop_records.extend(health.capture.delete().iter().map(|write| source.inline(write)));
     Ok(work)
 }
 
 /// Drops the triggers, and then the change tables.
 pub(super) fn retirement<'a>(
-    source: &dyn Source,
+    source: &dyn Installer,
     triggers: &[Trigger],
     change_tables: impl Iterator<Item = &'a ChangeTable>,
 ) -> Result<Work> {

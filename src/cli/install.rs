@@ -1,7 +1,7 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use rowtap::capture::{Action, InstallPlan, InstallRequest};
-use rowtap::model::Shape;
+use rowtap::model::CapturedSchema;
 
 use super::terminal::{confirm, print, say};
 use super::{Config, Exit, SourceArgs};
@@ -56,7 +56,7 @@ pub struct Install {
 
 impl Install {
     pub(super) fn run(self, config: Config) -> Result<Exit> {
-        let (mut source, dry_run) = (self.source.connect(&config)?, self.dry_run || self.check);
+        let (mut source, dry_run) = (self.source.address(&config)?.connect_as_installer()?, self.dry_run || self.check);
         let request = InstallRequest {
             tables: self.tables,
             all: self.all,
@@ -89,7 +89,7 @@ impl Install {
             print(&plan.script.text(&*source))?;
         } else {
             plan.run(&mut *source)?;
-            plan.tables.iter().for_each(|(action, shape)| say(describe(*action, shape)));
+            plan.tables.iter().for_each(|(action, captured_schema)| say(describe(*action, captured_schema)));
         }
         plan.skipped.iter().for_each(|(table, reason)| say(format!("skipped {table}: {reason}")));
         plan.risks.iter().for_each(|risk| say(format!("note: {risk}")));
@@ -98,15 +98,22 @@ impl Install {
     }
 }
 
-fn describe(action: Action, shape: &Shape) -> String {
-    let key = if shape.key.is_empty() { "no key".into() } else { format!("key: {}", shape.key.join(", ")) };
-    let hidden =
-        if shape.hidden.is_empty() { String::new() } else { format!("; without: {}", shape.hidden.join(", ")) };
+fn describe(action: Action, captured_schema: &CapturedSchema) -> String {
+    let key = if captured_schema.key.is_empty() {
+        "no key".into()
+    } else {
+        format!("key: {}", captured_schema.key.join(", "))
+    };
+    let hidden = if captured_schema.hidden.is_empty() {
+        String::new()
+    } else {
+        format!("; without: {}", captured_schema.hidden.join(", "))
+    };
     let (verb, rest) = match action {
         Action::Install => ("installed", ""),
         Action::Update => ("updated", ""),
         Action::Replace => ("updated", ", which the next drain sends whole"),
         Action::Keep => ("unchanged", ""),
     };
-    format!("{verb} {} ({key}{hidden}){rest}", shape.table)
+    format!("{verb} {} ({key}{hidden}){rest}", captured_schema.table)
 }

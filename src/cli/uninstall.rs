@@ -31,7 +31,7 @@ pub struct Uninstall {
 
 impl Uninstall {
     pub(super) fn run(self, config: &Config) -> Result<Exit> {
-        let mut source = self.source.connect(config)?;
+        let mut source = self.source.address(config)?.connect_as_installer()?;
         let Self { tables, all, force, dry_run, .. } = self;
         let plan = UninstallPlan::new(&mut *source, &UninstallRequest { tables, all, force, dry_run })?;
         if dry_run {

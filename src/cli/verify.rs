@@ -1,8 +1,8 @@
 use anyhow::Result;
 use clap::Args;
 use rowtap::destination::Differences;
-use rowtap::drain::{VerifyRequest, verify};
 use rowtap::fault::Passing;
+use rowtap::verify::{VerifyRequest, verify};
 
 use super::destination::{Chosen, CopyArgs};
 use super::terminal::{Watcher, count, plain, print, say};

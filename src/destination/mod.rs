@@ -15,6 +15,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::dialect::{Address, Connection, Identity, digest};
+use crate::fault::Rejected;
+use crate::format::Encoding;
+use crate::model::{Batch, TableName};
+
 pub use bucket::Bucket;
 #[doc(hidden)]
 pub use database::Differences;
@@ -26,12 +33,6 @@ pub use kafka::Kafka;
 pub use marker::{FileStore, Marker};
 pub(crate) use marker::{Findings, Writer};
 pub use pipe::{Exec, Stdout};
-use serde::{Deserialize, Serialize};
-
-use crate::dialect::{Address, Identity, Source, digest};
-use crate::fault::Rejected;
-use crate::format::Encoding;
-use crate::model::{Batch, TableName};
 
 /// A place to deliver batches. Only [`place`](Self::place) and [`commit`](Self::commit) are required.
 ///
@@ -160,7 +161,12 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub(crate) fn new(address: &Address, source: &mut dyn Source, source_id: String, consumer: &str) -> Result<Self> {
+    pub(crate) fn new(
+        address: &Address,
+        source: &mut dyn Connection,
+        source_id: String,
+        consumer: &str,
+    ) -> Result<Self> {
         let identity = Identity::of(address, source)?;
         // A source on which rowtap is not installed has no id, and is known by its address.
         let token = token(&if source_id.is_empty() { identity.address() } else { source_id.clone() }, consumer);

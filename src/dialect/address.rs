@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use percent_encoding::percent_decode_str;
 use regex_lite::Regex;
 use url::Url;
 
-use super::{Password, Source, mysql, postgres, sqlite, sqlserver};
+use super::url::{is_local, parameter};
+use super::{Installer, Password, Source, StateTable, Target, mysql, postgres, sqlite, sqlserver};
 
 /// Where a database is. No message repeats the text that it was read from, which may hold a password.
 #[derive(Clone)]
@@ -129,6 +130,36 @@ impl Address {
 
     #[doc(hidden)]
     pub fn connect(&self) -> Result<Box<dyn Source>> {
+        Ok(self.connect_in_every_role()?)
+    }
+
+    #[doc(hidden)]
+    pub fn connect_as_installer(&self) -> Result<Box<dyn Installer>> {
+        Ok(self.connect_in_every_role()?)
+    }
+
+    /// With `create`, a SQLite file is made if there is none. Also returns the id that the database has as a source, if
+    /// rowtap is installed on it and this user can tell.
+    pub(crate) fn connect_as_target(
+        &self,
+        create: bool,
+        timeout: Option<Duration>,
+    ) -> Result<(Box<dyn Target>, Option<String>)> {
+        if let Engine::Sqlite(path) = &self.engine
+            && create
+            && !path.exists()
+        {
+            // With WAL, the copy's readers and the drain do not hold each other up.
+            sqlite::run_on_sqlite(path, "PRAGMA journal_mode = WAL")?;
+        }
+        let mut db = self.connect_in_every_role()?;
+        db.limit_silence(timeout);
+        let is_installed = db.own_tables().is_ok_and(|stems| stems.contains(StateTable::Format.stem()));
+        let ids = is_installed.then(|| db.select(StateTable::Format, &["source_id"], None).ok()).flatten();
+        Ok((db, ids.and_then(|rows| rows.concat().pop().flatten())))
+    }
+
+    fn connect_in_every_role(&self) -> Result<Box<dyn EveryRole>> {
         let password = self.password.as_ref().map(Password::read).transpose()?;
         Ok(match &self.engine {
             Engine::Postgres(url) => Box::new(postgres::Postgres::connect(postgres::options(url, password)?)?),
@@ -137,18 +168,11 @@ impl Address {
             Engine::Sqlite(path) => Box::new(sqlite::Sqlite::open(path)?),
         })
     }
-
-    /// As [`Self::connect`], but a SQLite file is made if there is none.
-    pub(crate) fn connect_or_create(&self) -> Result<Box<dyn Source>> {
-        if let Engine::Sqlite(path) = &self.engine
-            && !path.exists()
-        {
-            // With WAL, the copy's readers and the drain do not hold each other up.
-            sqlite::run_on_sqlite(path, "PRAGMA journal_mode = WAL")?;
-        }
-        self.connect()
-    }
 }
+
+trait EveryRole: Installer + Target {}
+
+impl<T: Installer + Target> EveryRole for T {}
 
 /// Without `jdbc:`, and without the driver that SQLAlchemy names after a plus sign.
 fn bare(text: &str) -> String {
@@ -166,21 +190,6 @@ fn url(scheme: &str, rest: &str) -> Result<Url> {
     let host = if authority.ends_with('@') { "localhost" } else { "" };
     Url::parse(&format!("{scheme}://{authority}{host}{tail}"))
         .or_else(|error| bail!("the URL is not valid ({error}); {ESCAPES}"))
-}
-
-/// The value of the first parameter that has one of these lower-case names, in any case.
-pub(super) fn parameter(url: &Url, names: &[&str]) -> Option<String> {
-    let mut pairs = url.query()?.split('&').filter_map(|pair| pair.split_once('='));
-    let (_, value) = pairs.find(|(name, _)| names.contains(&&*name.to_ascii_lowercase()))?;
-    Some(percent_decode_str(value).decode_utf8_lossy().into_owned())
-}
-
-/// Whether traffic to `host` stays on this machine.
-pub(super) fn is_local(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-    host.eq_ignore_ascii_case("localhost")
-        || host.starts_with('/')
-        || address.is_ok_and(|address| address.is_loopback())
 }
 
 #[cfg(test)]

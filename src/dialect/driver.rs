@@ -10,12 +10,12 @@ use sqlx::{
 };
 
 use super::TextRows;
-use super::line::Line;
-use super::lookout::Lookout;
-use crate::bookkeeping::Field;
+use super::lock_watcher::LockWatcher;
+use super::transport::Transport;
+use crate::dialect::Field;
 use crate::fault::Passing;
 
-const LOOKOUT_PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_WATCHER_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) type Options<DB> = <<DB as Database>::Connection as Connection>::Options;
 
@@ -29,7 +29,7 @@ pub(super) trait Server: Database + sqlx::database::HasStatementCache {
 
 pub(super) struct Driver<DB: Database> {
     pub connection: DB::Connection,
-    pub line: Line,
+    pub transport: Transport,
     options: Options<DB>,
     place: String,
     /// What has been run on this connection, and is run on any other.
@@ -39,7 +39,7 @@ pub(super) struct Driver<DB: Database> {
     /// Goes ahead of that where a statement is a transaction of its own.
     pub isolation: &'static str,
     pub in_transaction: bool,
-    lookout: Option<Lookout>,
+    lock_watcher: Option<LockWatcher>,
 }
 
 impl<DB: Server> Driver<DB>
@@ -53,23 +53,23 @@ where
 {
     pub fn connect(options: Options<DB>, place: &str) -> Result<Self> {
         let connect = options.connect().map_err(translate::<DB>);
-        let (connection, line) = Line::open(place, DB::TLS, connect)?;
+        let (connection, transport) = Transport::open(place, DB::TLS, connect)?;
         let (place, session, prelude) = (place.to_owned(), Vec::new(), String::new());
         Ok(Self {
             connection,
-            line,
+            transport,
             options,
             place,
             session,
             prelude,
             isolation: "",
             in_transaction: false,
-            lookout: None,
+            lock_watcher: None,
         })
     }
 
     pub fn another(&self) -> Result<Self> {
-        self.connector(self.line.patience)()
+        self.connector(self.transport.patience)()
     }
 
     /// Opens connections that have this one's settings.
@@ -78,22 +78,22 @@ where
         let (session, prelude, isolation) = (self.session.clone(), self.prelude.clone(), self.isolation);
         move || {
             let mut other = Self::connect(options.clone(), &place)?;
-            (other.prelude, other.isolation, other.line.patience) = (prelude.clone(), isolation, patience);
+            (other.prelude, other.isolation, other.transport.patience) = (prelude.clone(), isolation, patience);
             session.iter().try_for_each(|settings| other.set(settings))?;
             Ok(other)
         }
     }
 
-    /// Has a [`Lookout`] run `give_way` on another connection, in place of any earlier one, until it is recalled.
-    pub fn post_lookout(&mut self, give_way: impl Fn(&mut Self) -> Result<bool> + Send + 'static) -> Result<()> {
-        self.recall_lookout()?;
-        self.lookout = Some(Lookout::post(self.connector(Some(LOOKOUT_PATIENCE)), give_way));
+    /// Has a [`LockWatcher`] run `give_way` on another connection, in place of any earlier one, until it is recalled.
+    pub fn watch_locks(&mut self, give_way: impl Fn(&mut Self) -> Result<bool> + Send + 'static) -> Result<()> {
+        self.stop_watching_locks()?;
+        self.lock_watcher = Some(LockWatcher::post(self.connector(Some(LOCK_WATCHER_PATIENCE)), give_way));
         Ok(())
     }
 
     /// If the lookout has ended this session, opens another and fails with [`Passing::Busy`].
-    pub fn recall_lookout(&mut self) -> Result<()> {
-        if self.lookout.take().is_some_and(Lookout::recall) {
+    pub fn stop_watching_locks(&mut self) -> Result<()> {
+        if self.lock_watcher.take().is_some_and(LockWatcher::recall) {
             *self = self.another()?;
             bail!(Passing::Busy("rowtap stopped reading it, since another session was waiting to lock it".into()));
         }
@@ -111,17 +111,17 @@ where
 
     pub fn execute(&mut self, sql: &str) -> Result<DB::QueryResult> {
         let sql = self.complete(sql);
-        self.line.wait(self.connection.execute(sql).map_err(translate::<DB>))
+        self.transport.wait(self.connection.execute(sql).map_err(translate::<DB>))
     }
 
     /// Runs a statement to see how the server refuses it.
     pub fn failure(&mut self, sql: &'static str) -> Option<Box<dyn sqlx::error::DatabaseError>> {
-        self.line.run(self.connection.execute(sql)).err()?.into_database_error()
+        self.transport.run(self.connection.execute(sql)).err()?.into_database_error()
     }
 
     pub fn query(&mut self, sql: &str) -> Result<TextRows> {
         let sql = self.complete(sql);
-        let rows = self.line.wait(self.connection.fetch_all(sql).map_err(translate::<DB>))?;
+        let rows = self.transport.wait(self.connection.fetch_all(sql).map_err(translate::<DB>))?;
         let text = |row: &DB::Row, index| Ok(row.try_get_unchecked::<Option<&str>, _>(index)?.map(str::to_owned));
         rows.iter().map(|row| (0..row.len()).map(|index| text(row, index)).collect()).collect()
     }
@@ -152,7 +152,7 @@ where
             Field::Number(number) => query.bind(number),
             Field::Text(text) => query.bind(text),
         });
-        self.line.wait(query.execute(&mut self.connection).map_err(translate::<DB>)).map(drop)
+        self.transport.wait(query.execute(&mut self.connection).map_err(translate::<DB>)).map(drop)
     }
 
     pub fn begin(&mut self, statement: &str) -> Result<()> {
@@ -170,7 +170,7 @@ where
     /// only a new connection can skip.
     pub fn after_stream(&mut self, result: Result<()>) -> Result<()> {
         if result.as_ref().is_err_and(|error| !Passing::is_unreachable(error)) {
-            self.recall_lookout()?;
+            self.stop_watching_locks()?;
             *self = self.another()?;
         }
         result

@@ -10,15 +10,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Address, Source};
-
-/// What an engine can say about which database a session is in.
-pub struct Fingerprint {
-    /// Differs in every clone. It may also change at a restart.
-    pub instance: String,
-    /// Survives a restart, a failover and a restore in place. Where it differs, an address leads to another database.
-    pub lineage: String,
-}
+use super::Address;
+use crate::dialect::{Connection, Fingerprint};
 
 /// Which database a source was at one time. All but its place and its file are hashes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,7 +28,7 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub fn of(address: &Address, source: &mut dyn Source) -> Result<Self> {
+    pub fn of(address: &Address, source: &mut dyn Connection) -> Result<Self> {
         let Fingerprint { instance, lineage } = source.fingerprint()?;
         // Unlike a host name, this does not change from one container to the next.
         let machine = std::fs::read_to_string("/etc/machine-id").ok().filter(|id| !id.trim().is_empty());

@@ -1,11 +1,6 @@
 //! What the dialects share in giving a column its logical type.
 
-use crate::model::{Column, Kind, Type};
-
-pub trait Types {
-    /// Sets [`Column::logical`] and [`Column::length`] from the column's other fields.
-    fn set_type(&self, column: &mut Column);
-}
+use crate::model::{Kind, Type};
 
 /// The numbers in a type such as `decimal(9, 2)`. Empty unless all are numbers.
 pub(super) fn sizes(declared: &str) -> Vec<i32> {

@@ -3,30 +3,15 @@
 //! A drain connects and enrols its consumer (`shift`, `enrol`), and then makes passes. In a pass, one thread
 //! reads the source in rounds (`round`), turning cuts into changes (`feed`) and tables into snapshots (`scan`),
 //! and packs both into parcels. Another, on a connection of its own, journals, delivers and purges each parcel
-//! (`courier`) while the next is being read. A drain that follows waits for more between passes (`watch`).
+//! (`committer`) while the next is being read. A drain that follows waits for more between passes (`watch`).
 
-mod change;
-mod courier;
-mod course;
-mod digest;
-mod enrol;
-mod feed;
-mod order;
-mod output;
-mod overlap;
-mod packing;
-mod parcel;
+pub(crate) mod commit;
+mod pass;
 mod peek;
-mod pipeline;
-mod recovery;
-mod round;
-mod scan;
-mod shift;
-mod tally;
-mod tap;
-mod verify;
-mod versions;
-mod watch;
+pub(crate) mod read;
+mod session;
+pub(crate) mod start;
+pub(crate) mod transform;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,13 +20,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 #[doc(hidden)]
-pub use output::Unchosen;
-#[doc(hidden)]
 pub use peek::peek;
 #[doc(hidden)]
-pub use verify::{VerifyRequest, verify};
+pub use start::encoding::Unchosen;
 
-use self::shift::Shift;
+use self::session::DrainSession;
 #[doc(inline)]
 pub use crate::bookkeeping::Gap;
 use crate::bookkeeping::{Consumer, Seconds};
@@ -52,7 +35,7 @@ use crate::fault::Passing;
 use crate::model::{Op, TableName};
 
 /// The most events that are in memory as one batch, unless the user says.
-const DEFAULT_BATCH_SIZE: usize = 50_000;
+pub(crate) const DEFAULT_BATCH_SIZE: usize = 50_000;
 
 /// The pauses before a drain that follows tries again.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -202,7 +185,9 @@ pub fn drain(
     let (mut total, mut pause, mut retried) = (Summary::default(), FIRST_PAUSE, false);
     loop {
         let (started, batches) = (Instant::now(), total.batches);
-        let Err(error) = Shift::work(source, destination, options, &mut total, progress) else { return Ok(total) };
+        let Err(error) = DrainSession::work(source, destination, options, &mut total, progress) else {
+            return Ok(total);
+        };
         // Once this drain has lost a connection, the lock that it finds taken may be its own.
         match Passing::of(&error) {
             Some(passing) if options.follow && (retried || !matches!(passing, Passing::Running(_))) => retried = true,

@@ -2,14 +2,16 @@ use std::io::{self, Write};
 
 use anyhow::{Result, bail};
 
-use super::feed::{Feed, Treatment};
-use super::parcel::{Outlet, Packer, Parcel};
-use super::pipeline::Closed;
-use super::tap::Tap;
 use crate::bookkeeping::{Capture, Format};
-use crate::capture::{self, Restrictions, Survey};
+use crate::capture::{self, CaptureHealth, Restrictions};
 use crate::dialect::Source;
-use crate::format::{Format::Jsonl, jsonl};
+use crate::drain::DEFAULT_BATCH_SIZE;
+use crate::drain::commit::pipeline::Closed;
+use crate::drain::read::change_reader::{ChangeReader, Treatment};
+use crate::drain::read::table_state::TableState;
+use crate::drain::transform::batch_builder::{BatchBuilder, BatchSink, PendingBatch};
+use crate::format::Format::Jsonl;
+use crate::format::jsonl;
 
 /// Writes up to `limit` pending changes of `tables`, or of all, as JSON Lines in batch 0. Changes nothing.
 /// Returns how many it wrote.
@@ -27,22 +29,24 @@ pub fn peek(
         captures = capture::installed(source, captures, tables)?;
     }
     let mut cuts = Vec::new();
-    for survey in Survey::take(source, captures)?.into_iter().filter(|survey| survey.sound) {
-        if let Some(reason) = restrictions.breach(&survey) {
-            bail!("{}: {reason}", survey.capture.name());
+    for health in CaptureHealth::check(source, captures)?.into_iter().filter(|health| health.sound) {
+        if let Some(reason) = restrictions.breach(&health) {
+            bail!("{}: {reason}", health.capture.name());
         }
-        let tap = Tap::new(source, survey, None, None);
-        cuts.push((tap.cut(source)?, tap));
+        let state = TableState::new(source, health, None, None);
+        cuts.push((state.cut(source, None)?, state));
     }
     source.close_view()?;
 
     let mut printer = Printer { out, written: 0, limit };
-    let mut packer = Packer::new(&mut printer, limit.min(super::DEFAULT_BATCH_SIZE));
-    let read = cuts.iter_mut().try_for_each(|(cut, tap)| {
-        tap.position.scan = None;
-        Feed { source, packer: &mut packer, tap, audit: None, treatment: Treatment::Deliver }.cut(cut).map(drop)
+    let mut builder = BatchBuilder::new(&mut printer, limit.min(DEFAULT_BATCH_SIZE));
+    let read = cuts.iter_mut().try_for_each(|(cut, state)| {
+        state.position.scan = None;
+        ChangeReader { source, builder: &mut builder, state, audit: None, treatment: Treatment::Deliver }
+            .cuts(cut)
+            .map(drop)
     });
-    match read.and_then(|()| packer.flush()) {
+    match read.and_then(|()| builder.flush()) {
         Err(error) if !error.is::<Closed>() => Err(error),
         _ => Ok(printer.written),
     }
@@ -54,11 +58,11 @@ struct Printer<'a> {
     limit: usize,
 }
 
-impl Outlet for Printer<'_> {
-    fn send(&mut self, mut parcel: Parcel) -> Result<()> {
-        for mut part in std::mem::take(&mut parcel.batch.parts) {
+impl BatchSink for Printer<'_> {
+    fn send(&mut self, mut pending: PendingBatch) -> Result<()> {
+        for mut part in std::mem::take(&mut pending.batch.parts) {
             part.events.truncate(self.limit - self.written);
-            match jsonl::write_part(Jsonl, &parcel.batch, &part, self.written as u64 + 1, self.out) {
+            match jsonl::write_part(Jsonl, &pending.batch, &part, self.written as u64 + 1, self.out) {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Err(Closed.into()),
                 result => result?,
             }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Column, Images, Shape, Span, TableName, Values};
+use super::{CapturedSchema, Column, Images, Span, TableName, Values};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,7 +42,7 @@ pub struct Stream {
     pub(crate) excluded: Vec<(String, Option<i16>)>,
 }
 
-impl Shape {
+impl CapturedSchema {
     /// For [`Stream::excluded`].
     pub(crate) fn with_ids(&self, names: &[String]) -> Vec<(String, Option<i16>)> {
         let id = |name: &String| self.columns.iter().find(|column| column.name == *name)?.id;

@@ -1,8 +1,11 @@
 //! The rows of a change table, and ways to say which of them are meant.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Span, Taken, Value, taken};
+use super::{Acknowledged, Column, Span, Value, acknowledged};
 
 /// What an entry records. An update is two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,7 +98,7 @@ pub enum Committed {
 
 /// Exactly the rows that a batch read from one change table, and so the rows to purge.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Extent {
+pub struct ChangeRange {
     pub capture: i64,
     /// The change table's stem.
     pub change_table: String,
@@ -109,54 +112,43 @@ pub struct Extent {
     /// The cut found no row below this position, not even one that the consumer had.
     #[serde(skip)]
     pub floor: u64,
-    /// A file, and the zones of it where the rows were found. Rows can move, so this is never stored.
+    /// What the dialect that made the cut knows of where the rows lie. Rows can move, so this is never stored.
     #[serde(skip)]
-    pub zones: Option<(String, Vec<Zone>)>,
+    pub location: Option<Arc<dyn Any + Send + Sync>>,
     /// Narrows it to the rows that each of these has too.
     #[serde(skip)]
-    pub also: Vec<Taken>,
+    pub also: Vec<Acknowledged>,
 }
 
-impl Extent {
+impl ChangeRange {
     pub fn new(change_table: String, after: u64, through: u64, committed: Committed, rows: u64) -> Self {
-        let (capture, ends_cut, floor, zones, also) = Default::default();
-        Self { capture, change_table, after, through, committed, rows, ends_cut, floor, zones, also }
+        Self {
+            capture: 0,
+            change_table,
+            after,
+            through,
+            committed,
+            rows,
+            ends_cut: false,
+            floor: 0,
+            location: None,
+            also: Vec::new(),
+        }
     }
 
     /// Its `rows` rows that lie past `after`, up to `through`.
     pub fn part(&self, after: u64, through: u64, rows: u64) -> Self {
         let committed = match &self.committed {
-            Committed::Runs(runs) => Committed::Runs(taken::between(runs, after, through).collect()),
+            Committed::Runs(runs) => Committed::Runs(acknowledged::between(runs, after, through).collect()),
             snapshot => snapshot.clone(),
         };
-        let zones =
-            self.zones.as_ref().map(|(file, zones)| (file.clone(), Zone::between(zones, after, through).collect()));
         let ends_cut = self.ends_cut && through == self.through;
         Self {
             ends_cut,
             floor: self.floor,
-            zones,
+            location: self.location.clone(),
             ..Self::new(self.change_table.clone(), after, through, committed, rows)
         }
-    }
-}
-
-/// Which positions lie on a run of a change table's pages, where it has no index.
-#[derive(Clone, Copy, Debug)]
-pub struct Zone {
-    pub page: u32,
-    pub lowest: u64,
-    pub highest: u64,
-    pub rows: usize,
-}
-
-impl Zone {
-    /// Those that can hold rows past `after`, up to `through`. `zones` are in the order of their highest position.
-    pub fn between(zones: &[Zone], after: u64, through: u64) -> impl Iterator<Item = Zone> {
-        zones[zones.partition_point(|zone| zone.highest <= after)..]
-            .iter()
-            .copied()
-            .filter(move |zone| zone.lowest <= through)
     }
 }
 

@@ -1,28 +1,29 @@
 //! Tables, values, changes and batches. Nothing here does I/O.
 
+pub(crate) mod acknowledged;
 mod batch;
-mod filter;
+mod captured_schema;
+pub(crate) mod change;
 mod log;
 mod logical;
 mod name;
 mod packed_runs;
-mod shape;
 mod table;
-pub(crate) mod taken;
 mod value;
+pub(crate) mod word;
 
+#[doc(hidden)]
+pub use acknowledged::Acknowledged;
 pub use batch::{Batch, Event, Op, Part, Stream};
 #[doc(hidden)]
-pub use filter::Filter;
+pub use captured_schema::{CapturedSchema, ChangeTable};
 #[doc(hidden)]
-pub use log::{Committed, Cursor, Entry, Extent, Layout, Mark, RowVersion, Scalar, Zone};
+pub use change::{Change, ResendReason};
+#[doc(hidden)]
+pub use log::{ChangeRange, Committed, Cursor, Entry, Layout, Mark, RowVersion, Scalar};
 pub use logical::Type;
 pub use name::TableName;
 #[doc(hidden)]
-pub use shape::{ChangeTable, Shape};
+pub use table::{CatalogFingerprint, Storage, Table, TriggerSpec, UniqueKey};
 pub use table::{Column, Kind};
-#[doc(hidden)]
-pub use table::{Facts, Hook, Storage, Table, UniqueKey};
-#[doc(hidden)]
-pub use taken::Taken;
 pub use value::{Images, MAX_VALUE_BYTES, Span, Value, Values};

@@ -6,7 +6,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use super::taken::Runs;
+use super::acknowledged::Runs;
 
 const MOST_PAIRS: usize = 100;
 
@@ -49,22 +49,26 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Runs, D
 
 #[cfg(test)]
 mod tests {
-    use crate::model::Taken;
-    use crate::model::taken::joined;
+    use crate::model::Acknowledged;
+    use crate::model::acknowledged::joined;
 
     #[test]
     fn runs_come_back_as_they_were_stored() {
         let mut rng = fastrand::Rng::with_seed(13);
         for _ in 0..100 {
             let ids = (1..rng.u64(..1000)).filter(|_| rng.bool());
-            let taken = Taken { runs: joined(ids.map(|id| (id, id))), ..Taken::default() };
-            assert_eq!(serde_json::from_str::<Taken>(&serde_json::to_string(&taken).unwrap()).unwrap(), taken);
+            let acknowledged = Acknowledged { runs: joined(ids.map(|id| (id, id))), ..Acknowledged::default() };
+            assert_eq!(
+                serde_json::from_str::<Acknowledged>(&serde_json::to_string(&acknowledged).unwrap()).unwrap(),
+                acknowledged
+            );
         }
     }
 
     #[test]
     fn a_million_ids_with_even_gaps_take_little_room() {
-        let taken = Taken { runs: (0..1_000_000).map(|id| (id * 3, id * 3)).collect(), ..Taken::default() };
-        assert!(serde_json::to_string(&taken).unwrap().len() < 10_000);
+        let acknowledged =
+            Acknowledged { runs: (0..1_000_000).map(|id| (id * 3, id * 3)).collect(), ..Acknowledged::default() };
+        assert!(serde_json::to_string(&acknowledged).unwrap().len() < 10_000);
     }
 }

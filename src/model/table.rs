@@ -90,12 +90,13 @@ pub struct UniqueKey {
     /// Holds after every row that is written, not only at the end of a statement or a transaction.
     pub immediate: bool,
     /// The table can be read in chunks, in the order of this index.
-    pub walkable: bool,
+    #[serde(rename = "walkable")]
+    pub chunkable: bool,
 }
 
 /// A trigger that capturing a table needs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hook {
+pub struct TriggerSpec {
     /// The last part of the trigger's name.
     pub role: String,
     /// The table that it is on, which need not be the captured one.
@@ -107,7 +108,7 @@ pub struct Hook {
 /// What the catalog says that would differ if rows had changed unseen by the triggers.
 ///
 /// A fact whose value has changed is a reason to audit the table. One that comes or goes is not.
-pub type Facts = BTreeMap<String, String>;
+pub type CatalogFingerprint = BTreeMap<String, String>;
 
 /// A table as the catalog has it now.
 #[derive(Clone, Debug, Default)]
@@ -116,10 +117,10 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The primary key first.
     pub keys: Vec<UniqueKey>,
-    pub hooks: Vec<Hook>,
+    pub trigger_specs: Vec<TriggerSpec>,
     /// Whatever else the dialect builds triggers from.
-    pub wiring: serde_json::Value,
-    pub facts: Facts,
+    pub metadata: serde_json::Value,
+    pub fingerprint: CatalogFingerprint,
     /// When it was created or last altered, in microseconds since 1970, if the catalog says.
     pub altered: Option<i64>,
     /// The facts cannot show a TRUNCATE, so each drain must count the rows.

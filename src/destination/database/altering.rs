@@ -5,14 +5,14 @@ use itertools::Itertools;
 
 use super::Mode;
 use super::columns::{self, Rename};
-use super::fitting::{Fitter, START_OVER, folded};
+use super::fitting::{START_OVER, SchemaEvolution, folded};
 use super::layout::{self, is_named};
 use super::registry::Copy;
-use crate::dialect::{Retired, Slot, Source};
+use crate::dialect::{Retired, Target, TargetColumn};
 use crate::fault::Passing;
 use crate::model::{Column, Stream, TableName, Type};
 
-impl Fitter<'_> {
+impl SchemaEvolution<'_> {
     /// Gives the copy's columns the names that the source's have now.
     pub fn rename_columns(&mut self, copy: &mut Copy, stream: &Stream) -> Result<()> {
         // The columns of a copy that is being taken over are another source's.
@@ -45,7 +45,7 @@ impl Fitter<'_> {
     /// Adds and widens columns, so that tables which fit the record `before` fit `copy`.
     pub fn alter_tables(&mut self, copy: &mut Copy, before: &Copy, stream: &Stream) -> Result<()> {
         // The engine's text for the values that are there is not the source's.
-        let recast = |(new, old): (&Slot, &Slot)| {
+        let recast = |(new, old): (&TargetColumn, &TargetColumn)| {
             (new.of, new.array) != (old.of, old.array) && matches!(new.of, Type::Text | Type::Binary)
         };
         copy.stale |= copy.mode != Mode::Append && copy.slots.iter().zip(&before.slots).any(recast);
@@ -59,13 +59,14 @@ impl Fitter<'_> {
                 layout::keyed(db, copy, copy.slots.clone(), &key).0,
                 layout::keyed(db, before, before.slots.clone(), &key).0,
             );
-            let found = |slot: &Slot| table.columns.iter().find(|column| is_named(db, &column.name, &slot.name));
+            let found =
+                |slot: &TargetColumn| table.columns.iter().find(|column| is_named(db, &column.name, &slot.name));
             // A column that loses its length makes room in the row for those that grow or are added.
-            let order = |(slot, column): &(&Slot, Option<&Column>)| (column.is_none(), slot.length.is_some());
+            let order = |(slot, column): &(&TargetColumn, Option<&Column>)| (column.is_none(), slot.length.is_some());
             for (slot, column) in slots.iter().chain(&extra).map(|slot| (slot, found(slot))).sorted_by_key(order) {
                 let Some(column) = column else {
                     if slot.retired.is_none() && !(adopted && layout::is_generated(db, copy, slot)) {
-                        db.execute(&db.add_column(&name, &Slot { key: None, ..slot.clone() }))
+                        db.execute(&db.add_column(&name, &TargetColumn { key: None, ..slot.clone() }))
                             .with_context(|| format!("cannot add the column {} to {name}", slot.name))?;
                     }
                     continue;
@@ -147,7 +148,7 @@ impl Fitter<'_> {
     }
 }
 
-fn is_open(slot: &Slot) -> bool {
+fn is_open(slot: &TargetColumn) -> bool {
     matches!(slot.retired, Some(Retired::Dropped | Retired::Excluded))
 }
 
@@ -156,15 +157,15 @@ fn tables_of(copy: &Copy) -> Vec<TableName> {
     [copy.table.clone()].into_iter().chain(copy.shadow.as_ref().map(|_| copy.shadow_name())).collect()
 }
 
-fn erasure(db: &dyn Source, table: &TableName, slot: &Slot) -> String {
+fn erasure(db: &dyn Target, table: &TableName, slot: &TargetColumn) -> String {
     format!("UPDATE {} SET {1} = NULL WHERE {1} IS NOT NULL", db.qualified(table), db.ident(&slot.name))
 }
 
-fn has_values(db: &mut dyn Source, table: &TableName, slot: &Slot) -> Result<bool> {
+fn has_values(db: &mut dyn Target, table: &TableName, slot: &TargetColumn) -> Result<bool> {
     db.exists(&format!("SELECT 1 FROM {} WHERE {} IS NOT NULL", db.qualified(table), db.ident(&slot.name)))
 }
 
-fn retype(db: &mut dyn Source, table: &TableName, slot: &Slot) -> Result<()> {
+fn retype(db: &mut dyn Target, table: &TableName, slot: &TargetColumn) -> Result<()> {
     let Err(error) = db.retype_column(table, slot) else { return Ok(()) };
     let need = format!("column {} of {table} must be widened to {}", slot.name, db.type_name(slot));
     let views = if Passing::of(&error).is_some() { Vec::new() } else { db.views_on(table, &slot.name)? };

@@ -14,8 +14,8 @@ use super::merge::{LACKING, Merge};
 use super::registry::Copy;
 use super::{Database, Link, Mode, columns};
 use crate::destination::Origin;
-use crate::dialect::Slot;
 use crate::dialect::sql::{Sql, sql};
+use crate::dialect::{TargetColumn, Transact};
 use crate::fault::{Passing, Rejected};
 use crate::model::{Batch, Op, Part, Stream, TableName, Type};
 
@@ -170,7 +170,7 @@ impl Database {
         let (described, table) = (fitter.describe(&copy.table)?, copy.beside("check"));
         let drop_table = format!("DROP TABLE IF EXISTS {}", fitter.link.db.qualified(&table));
         fitter.link.db.execute(&drop_table)?;
-        fitter.create(&table, &copy, &copy.key, vec![Slot::new(GONE, Type::Integer)])?;
+        fitter.create(&table, &copy, &copy.key, vec![TargetColumn::new(GONE, Type::Integer)])?;
 
         let mut compare = |link: &mut Link| {
             link.db.begin()?;
@@ -186,7 +186,7 @@ impl Database {
             fill(&mut check)?;
             let Check { rows, has_pending, .. } = check;
             let layout = &Layout::new(&*link.db, &copy, stream);
-            let lacks = |slot: &&Slot| {
+            let lacks = |slot: &&TargetColumn| {
                 !described.columns.iter().any(|column| layout::is_named(&*link.db, &column.name, &slot.name))
             };
             let absent = layout.row.iter().filter(lacks).map(|slot| slot.name.clone()).collect();
@@ -241,7 +241,7 @@ pub(super) fn differences(merge: &mut Merge<'_>) -> Result<Differences> {
             _ => &mut found.different,
         } = row[1].as_deref().unwrap_or("0").parse()?;
     }
-    let shown = |slot: &&Slot| merge.layout.handle != Handle::Lengths || slot.name != layout::LENGTHS;
+    let shown = |slot: &&TargetColumn| merge.layout.handle != Handle::Lengths || slot.name != layout::LENGTHS;
     let key: Vec<_> = merge.layout.identity().filter(shown).collect();
     let order = Sql::list(key.iter().map(|slot| merge.of("s", slot)));
     let texts = Sql::list(key.iter().map(|slot| merge.db.as_text(slot, &merge.of("s", slot))));

@@ -9,9 +9,9 @@ use super::Mode;
 use super::fitting::stored_as;
 use super::layout::is_named;
 use super::registry::Copy;
-use crate::capture::naming::Word;
-use crate::dialect::{Retired, Slot, SourceColumn, Target};
+use crate::dialect::{Retired, SourceColumn, Target, TargetColumn};
 use crate::format::typed;
+use crate::model::word::Word;
 use crate::model::{Column, Images, Part, Stream, Type, Value};
 
 /// The part's stream with wider columns, if one of its values exceeds its column's type. SQLite enforces no length,
@@ -54,8 +54,11 @@ pub(super) fn next_rename(db: &dyn Target, copy: &Copy, stream: &Stream) -> Opti
     let is_new = |column: &&Column| !copy.slots.iter().any(|slot| is_named(db, &slot.name, &column.name));
     let added = stream.columns.iter().filter(is_new).collect_vec();
     let live = copy.slots.iter().filter(|slot| slot.retired.is_none());
-    let rename =
-        |slot: &Slot, column: &Column, certain| Rename { old: slot.name.clone(), new: column.name.clone(), certain };
+    let rename = |slot: &TargetColumn, column: &Column, certain| Rename {
+        old: slot.name.clone(),
+        new: column.name.clone(),
+        certain,
+    };
     if added.first()?.id.is_some() && live.clone().all(|slot| id_of(slot).is_some()) {
         let same_id =
             |column: &&Column| Some(rename(live.clone().find(|slot| id_of(slot) == column.id)?, column, true));
@@ -63,7 +66,7 @@ pub(super) fn next_rename(db: &dyn Target, copy: &Copy, stream: &Stream) -> Opti
     }
     // Without ids, one column has a new name, in the same place and with the same type, and nothing else has changed.
     let live = live.sorted_by_key(|slot| slot.source.as_ref().map(|source| source.place)).collect_vec();
-    let same_type = |(slot, column): (&&Slot, &Column)| match &slot.source {
+    let same_type = |(slot, column): (&&TargetColumn, &Column)| match &slot.source {
         Some(source) => source.declared == column.declared,
         // Copy format 1 did not record the source's types.
         None => is_named(db, &slot.name, &column.name) || slot.of.join(column.logical) == slot.of,
@@ -74,11 +77,11 @@ pub(super) fn next_rename(db: &dyn Target, copy: &Copy, stream: &Stream) -> Opti
     alone.then(|| rename(slot, column, false))
 }
 
-fn id_of(slot: &Slot) -> Option<i16> {
+fn id_of(slot: &TargetColumn) -> Option<i16> {
     slot.source.as_ref()?.id
 }
 
-fn is_excluded(db: &dyn Target, slot: &Slot, stream: &Stream) -> bool {
+fn is_excluded(db: &dyn Target, slot: &TargetColumn, stream: &Stream) -> bool {
     let id = id_of(slot).filter(|_| slot.retired.is_none());
     stream.excluded.iter().any(|(name, excluded)| is_named(db, name, &slot.name) || (id.is_some() && id == *excluded))
 }
@@ -95,11 +98,11 @@ pub(super) fn widen(db: &dyn Target, copy: &mut Copy, stream: &Stream, stores: &
         let chosen = stores.iter().rfind(|(words, _)| means(words)).map(|(_, of)| *of);
         let (array, length) = (column.array, column.length.filter(|_| !column.array));
         let index = copy.slots.iter().position(|slot| is_named(db, &slot.name, &column.name)).unwrap_or_else(|| {
-            copy.slots.push(Slot {
+            copy.slots.push(TargetColumn {
                 array,
                 length,
                 loose: column.is_loose(),
-                ..Slot::new(&column.name, column.logical)
+                ..TargetColumn::new(&column.name, column.logical)
             });
             copy.slots.len() - 1
         });
@@ -116,7 +119,7 @@ pub(super) fn widen(db: &dyn Target, copy: &mut Copy, stream: &Stream, stores: &
         // A column that returns has missed changes, or was erased.
         let returns = slot.retired.take().is_some();
         // Rows are found by the text of their values if they have no key, or if the key is kept as text.
-        let as_text = || db.type_name(slot) == db.type_name(&Slot { of: Type::Text, ..slot.clone() });
+        let as_text = || db.type_name(slot) == db.type_name(&TargetColumn { of: Type::Text, ..slot.clone() });
         let finds_rows = || stream.key.is_empty() || (stream.key.contains(&place) && as_text());
         let reformatted = slot.source.as_ref().is_some_and(|then| is_written_otherwise(then.of, column.logical));
         copy.stale |= copy.mode != Mode::Append && (returns || (reformatted && finds_rows()));

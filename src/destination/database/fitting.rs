@@ -8,13 +8,13 @@ use super::columns;
 use super::layout::{self, is_named};
 use super::registry::{Copy, Shadow};
 use super::{CopyOptions, Link, Mode};
-use crate::capture::naming::{self, Word};
-use crate::dialect::{Slot, Target};
+use crate::dialect::{Target, TargetColumn};
+use crate::model::word::{self, Word};
 use crate::model::{Column, Stream, Table, TableName, Type};
 
 pub(super) const START_OVER: &str = "rename or drop that table, and the next drain sends it whole";
 
-pub(super) struct Fitter<'a> {
+pub(super) struct SchemaEvolution<'a> {
     pub link: &'a mut Link,
     pub options: &'a CopyOptions,
     /// Without it, the copy is only described, and neither it nor the registry is changed.
@@ -31,14 +31,14 @@ pub(super) fn folded(db: &dyn Target, table: &TableName) -> TableName {
 pub(super) fn stored_as(argument: &str) -> Result<(Vec<Word>, Type)> {
     let usage = || format!("--store takes TABLE.COLUMN=text or TABLE.COLUMN=binary, not {argument}");
     let (column, of) = argument.rsplit_once('=').with_context(usage)?;
-    match (naming::words(column, '.'), &*of.trim().to_ascii_lowercase()) {
+    match (word::words(column, '.'), &*of.trim().to_ascii_lowercase()) {
         (words, "text") if words.len() > 1 => Ok((words, Type::Text)),
         (words, "binary") if words.len() > 1 => Ok((words, Type::Binary)),
         _ => bail!(usage()),
     }
 }
 
-impl Fitter<'_> {
+impl SchemaEvolution<'_> {
     /// Finishes what a killed drain left, and marks the copies that are gone.
     pub fn review(&mut self) -> Result<()> {
         for mut copy in self.link.registry.own().cloned().collect_vec() {
@@ -121,7 +121,7 @@ impl Fitter<'_> {
         Ok((!unusable).then_some(copy))
     }
 
-    pub fn create(&mut self, table: &TableName, copy: &Copy, key: &[String], extra: Vec<Slot>) -> Result<()> {
+    pub fn create(&mut self, table: &TableName, copy: &Copy, key: &[String], extra: Vec<TargetColumn>) -> Result<()> {
         let db = &mut *self.link.db;
         let slots = [layout::keyed(db, copy, copy.slots.clone(), key).0, extra].concat();
         table.schema.iter().try_for_each(|schema| db.create_schema(schema))?;

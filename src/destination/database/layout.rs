@@ -2,7 +2,7 @@
 
 use super::Mode;
 use super::registry::Copy;
-use crate::dialect::{Retired, Slot, Target};
+use crate::dialect::{Retired, Target, TargetColumn};
 use crate::format::flat;
 use crate::model::{Stream, Type};
 
@@ -35,7 +35,7 @@ pub(super) enum Handle {
 pub(super) struct Layout<'a> {
     pub stream: &'a Stream,
     /// The stream's columns, and then the handle's.
-    pub row: Vec<Slot>,
+    pub row: Vec<TargetColumn>,
     pub handle: Handle,
     /// The columns that the source no longer sends, which become null in a row that changes.
     pub cleared: Vec<String>,
@@ -47,7 +47,7 @@ impl<'a> Layout<'a> {
         let slot = |name: &str| copy.slots.iter().find(|slot| is_named(db, &slot.name, name)).cloned();
         let data = stream.columns.iter().filter_map(|column| slot(&column.name)).collect();
         let (row, handle) = keyed(db, copy, data, &stream.key_names());
-        let is_cleared = |slot: &&Slot| {
+        let is_cleared = |slot: &&TargetColumn| {
             matches!(slot.retired, Some(Retired::Dropped | Retired::Excluded)) && !copy.key.contains(&slot.name)
         };
         let cleared = copy.slots.iter().filter(is_cleared).map(|slot| slot.name.clone()).collect();
@@ -55,11 +55,11 @@ impl<'a> Layout<'a> {
     }
 
     /// The slots that tell rows apart, but for the number of a row without a key.
-    pub fn identity(&self) -> impl Iterator<Item = &Slot> {
+    pub fn identity(&self) -> impl Iterator<Item = &TargetColumn> {
         self.key().filter(|slot| self.handle != Handle::Hash || slot.name != NUMBER)
     }
 
-    pub fn key(&self) -> impl Iterator<Item = &Slot> {
+    pub fn key(&self) -> impl Iterator<Item = &TargetColumn> {
         self.row.iter().filter(|slot| slot.key.is_some())
     }
 }
@@ -69,16 +69,21 @@ pub(super) fn is_named(db: &dyn Target, a: &str, b: &str) -> bool {
 }
 
 /// Whether the server computes the column, in a table that was adopted.
-pub(super) fn is_generated(db: &dyn Target, copy: &Copy, slot: &Slot) -> bool {
+pub(super) fn is_generated(db: &dyn Target, copy: &Copy, slot: &TargetColumn) -> bool {
     copy.adopted.iter().flat_map(|filled| &filled.generated).any(|name| is_named(db, name, &slot.name))
 }
 
 /// Marks the `key` among the `slots`, and adds the handle's.
-pub(super) fn keyed(db: &dyn Target, copy: &Copy, mut slots: Vec<Slot>, key: &[String]) -> (Vec<Slot>, Handle) {
+pub(super) fn keyed(
+    db: &dyn Target,
+    copy: &Copy,
+    mut slots: Vec<TargetColumn>,
+    key: &[String],
+) -> (Vec<TargetColumn>, Handle) {
     if copy.mode == Mode::Append {
         return (slots, Handle::None);
     }
-    let in_key = |slot: &Slot| key.iter().any(|name| is_named(db, name, &slot.name));
+    let in_key = |slot: &TargetColumn| key.iter().any(|name| is_named(db, name, &slot.name));
     let strings = slots.iter().filter(|slot| in_key(slot) && slot.is_string()).count();
     slots.iter_mut().filter(|slot| in_key(slot)).for_each(|slot| slot.key = Some(strings.max(1)));
     if key.is_empty() {
@@ -92,13 +97,13 @@ pub(super) fn keyed(db: &dyn Target, copy: &Copy, mut slots: Vec<Slot>, key: &[S
     }
 }
 
-fn key_slot(name: &str, of: Type) -> Slot {
-    Slot { key: Some(1), ..Slot::new(name, of) }
+fn key_slot(name: &str, of: Type) -> TargetColumn {
+    TargetColumn { key: Some(1), ..TargetColumn::new(name, of) }
 }
 
 /// What a copy has besides its rows.
-pub(super) fn of_mode(mode: Mode, stream: &Stream) -> Vec<Slot> {
-    let instant = |name| Slot::new(name, Type::Instant(6));
+pub(super) fn of_mode(mode: Mode, stream: &Stream) -> Vec<TargetColumn> {
+    let instant = |name| TargetColumn::new(name, Type::Instant(6));
     match mode {
         Mode::Mirror => Vec::new(),
         Mode::SoftDelete => vec![instant(DELETED_AT)],
@@ -107,12 +112,12 @@ pub(super) fn of_mode(mode: Mode, stream: &Stream) -> Vec<Slot> {
                 key_slot(VERSION, Type::Integer),
                 instant(VALID_FROM),
                 instant(VALID_TO),
-                Slot::new(IS_CURRENT, Type::Boolean),
+                TargetColumn::new(IS_CURRENT, Type::Boolean),
             ]
         }
         Mode::Append => {
             let slot = |(name, of): &(&str, Type)| {
-                if *of == Type::Integer { key_slot(name, *of) } else { Slot::new(name, *of) }
+                if *of == Type::Integer { key_slot(name, *of) } else { TargetColumn::new(name, *of) }
             };
             flat::extra_columns(stream).iter().map(slot).collect()
         }
@@ -120,8 +125,9 @@ pub(super) fn of_mode(mode: Mode, stream: &Stream) -> Vec<Slot> {
 }
 
 /// What the stage has besides its rows.
-pub(super) fn of_stage(mode: Mode) -> Vec<Slot> {
-    let (number, instant) = (|name| Slot::new(name, Type::Integer), |name| Slot::new(name, Type::Instant(6)));
+pub(super) fn of_stage(mode: Mode) -> Vec<TargetColumn> {
+    let (number, instant) =
+        (|name| TargetColumn::new(name, Type::Integer), |name| TargetColumn::new(name, Type::Instant(6)));
     match mode {
         Mode::Mirror | Mode::Append => vec![number(GONE)],
         Mode::SoftDelete => vec![number(GONE), instant(DELETED_AT)],

@@ -15,14 +15,14 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::fitting::{Fitter, folded};
+use super::fitting::{SchemaEvolution, folded};
 use super::layout::{self, DELETED_AT, GONE, Layout, is_named};
 use super::merge::Merge;
 use super::ordering::{self, Reference};
 use super::registry::{Copy, Shadow};
 use super::{CopyOptions, Link, Mode};
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::{ForeignKey, Source};
+use crate::dialect::{ForeignKey, Target};
 use crate::fault::{Passing, Rejected};
 use crate::model::{Column, Part, Stream, TableName};
 
@@ -38,7 +38,7 @@ pub(super) enum Waiting {
     AllRows,
 }
 
-impl Fitter<'_> {
+impl SchemaEvolution<'_> {
     /// Gives `copy` a shadow for the part's rows to wait in, if it is a linked table.
     pub fn make_rows_wait(&mut self, copy: &mut Copy, part: &Part) -> Result<()> {
         let needs_shadow = part.begins || (copy.shadow.is_none() && !part.events.is_empty());
@@ -231,7 +231,7 @@ impl Linked {
     /// Stages its rows to delete, or else its others, and hands them to `act` if there are any.
     fn with_staged(
         &self,
-        db: &mut dyn Source,
+        db: &mut dyn Target,
         (deletes, at): (bool, i64),
         act: impl FnOnce(&mut Merge<'_>) -> Result<()>,
     ) -> Result<bool> {
@@ -253,7 +253,7 @@ impl Linked {
 }
 
 /// The three steps. `at` is the source's time, for rows that a resend finds deleted.
-fn write(db: &mut dyn Source, tables: &[Linked], keys: &[ForeignKey], at: i64) -> Result<()> {
+fn write(db: &mut dyn Target, tables: &[Linked], keys: &[ForeignKey], at: i64) -> Result<()> {
     let (deletes, others, mut deleting) = ((true, at), (false, at), Vec::new());
     for table in tables.iter().rev().filter(|table| table.copy.mode == Mode::Mirror) {
         let any = table.with_staged(db, deletes, |merge| {
@@ -300,7 +300,7 @@ fn stage(merge: &mut Merge<'_>, copy: &Copy, deletes: bool, at: i64) -> Result<(
 }
 
 /// True where `c` refers to `t` by `key`.
-fn refers(db: &dyn Source, key: &ForeignKey) -> Sql {
+fn refers(db: &dyn Target, key: &ForeignKey) -> Sql {
     Sql::join(key.columns.iter().map(|(own, parent)| sql!("c.{} = t.{}", db.ident(own), db.ident(parent))), " AND ")
 }
 
@@ -322,7 +322,7 @@ fn clear_columns(merge: &mut Merge<'_>, names: &[String]) -> Result<()> {
 }
 
 /// Fails if a row lacks its parent.
-fn check(db: &mut dyn Source, key: &ForeignKey) -> Result<()> {
+fn check(db: &mut dyn Target, key: &ForeignKey) -> Result<()> {
     let (child, parent, refers) = (db.qualified(&key.table), db.qualified(&key.parent), refers(db, key));
     let set = Sql::join(key.columns.iter().map(|(own, _)| sql!("c.{} IS NOT NULL", db.ident(own))), " AND ");
     let orphans =

@@ -10,7 +10,7 @@ use super::layout::{
 use super::reduce::{self, Reducer, Rows};
 use super::registry::Copy;
 use crate::dialect::sql::{Sql, shallow, sql};
-use crate::dialect::{Filled, Misfit, Slot, Source};
+use crate::dialect::{Filled, Target, TargetColumn, ValueOutOfRange};
 use crate::fault::Rejected;
 use crate::model::{Batch, Event, Images, Part, TableName, Type, Value};
 
@@ -18,7 +18,7 @@ use crate::model::{Batch, Event, Images, Part, TableName, Type, Value};
 pub(super) const LACKING: u8 = 2;
 
 pub(super) struct Merge<'a> {
-    pub db: &'a mut dyn Source,
+    pub db: &'a mut dyn Target,
     pub layout: &'a Layout<'a>,
     pub table: TableName,
     pub mode: Mode,
@@ -30,7 +30,7 @@ pub(super) struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(db: &'a mut dyn Source, layout: &'a Layout<'a>, copy: &Copy, direct: bool) -> Self {
+    pub fn new(db: &'a mut dyn Target, layout: &'a Layout<'a>, copy: &Copy, direct: bool) -> Self {
         let (table, mode, adopted) = (copy.table.clone(), copy.mode, copy.adopted.clone());
         Self { direct: direct && db.loads_anywhere(), db, layout, table, mode, adopted, absent: Vec::new() }
     }
@@ -112,7 +112,7 @@ impl<'a> Merge<'a> {
             }
             _ => sql!("1 = 1"),
         };
-        let into = |alias, slots: Vec<&Slot>, gone: Sql| {
+        let into = |alias, slots: Vec<&TargetColumn>, gone: Sql| {
             let mut values = slots.iter().map(|slot| (self.db.ident(&slot.name), self.of(alias, slot))).collect_vec();
             values.extend(match self.mode {
                 Mode::SoftDelete if alias == "t" => vec![(sql!("{DELETED_AT}"), at.clone())],
@@ -175,9 +175,10 @@ impl<'a> Merge<'a> {
         }
         let wanted = if whole { staying.zip(gone).map(|(staying, gone)| staying + gone) } else { staying };
         let identity = self.adopted.as_ref().map_or(&[][..], |filled| &filled.identity);
-        let is_partial =
-            |slot: &Slot| self.layout.stream.columns.iter().any(|column| column.partial && column.name == slot.name);
-        let set = |slot: &Slot| match is_partial(slot) {
+        let is_partial = |slot: &TargetColumn| {
+            self.layout.stream.columns.iter().any(|column| column.partial && column.name == slot.name)
+        };
+        let set = |slot: &TargetColumn| match is_partial(slot) {
             true => sql!("CASE WHEN s.{GONE} = 1 THEN {} ELSE {} END", self.of("t", slot), self.of("s", slot)),
             false => self.of("s", slot),
         };
@@ -237,12 +238,12 @@ impl<'a> Merge<'a> {
         self.load(&self.db.stage(), &slots, rows, images)
     }
 
-    fn load(&mut self, table: &TableName, slots: &[Slot], rows: &Rows, images: &Images) -> Result<()> {
+    fn load(&mut self, table: &TableName, slots: &[TargetColumn], rows: &Rows, images: &Images) -> Result<()> {
         if rows.count() == 0 {
             return Ok(());
         }
         let Err(error) = self.db.load(table, slots, &rows.values()) else { return Ok(()) };
-        let (Misfit { row, slot }, stream) = (error.downcast()?, self.layout.stream);
+        let (ValueOutOfRange { row, slot }, stream) = (error.downcast()?, self.layout.stream);
         let (row, place, slot) = (images.get(rows.origins[row].unwrap_or_default()), slot, &slots[slot]);
         let is_bytes = match { row }.nth(place) {
             Some(Value::Text(text)) => text.contains(&0) || str::from_utf8(text).is_err() || slot.of == Type::Text,
@@ -277,8 +278,8 @@ impl<'a> Merge<'a> {
     }
 
     /// An adopted table's index may take two keys for one, so those are also compared exactly.
-    pub fn joined<'s>(&self, left: &str, right: &str, slots: impl Iterator<Item = &'s Slot>) -> Sql {
-        let equal = |slot: &Slot| {
+    pub fn joined<'s>(&self, left: &str, right: &str, slots: impl Iterator<Item = &'s TargetColumn>) -> Sql {
+        let equal = |slot: &TargetColumn| {
             let (left, right) = (self.of(left, slot), self.of(right, slot));
             if slot.collation.is_some() {
                 sql!("{left} = {right} AND {}", self.db.same(slot, &left, &right))
@@ -307,7 +308,7 @@ impl<'a> Merge<'a> {
     }
 
     /// The slots of a row that the server does not compute.
-    fn written(&self) -> impl Iterator<Item = &Slot> {
+    fn written(&self) -> impl Iterator<Item = &TargetColumn> {
         let generated = self.adopted.as_ref().map_or(&[][..], |filled| &filled.generated);
         self.layout
             .row
@@ -315,7 +316,7 @@ impl<'a> Merge<'a> {
             .filter(move |slot| !generated.iter().any(|name| layout::is_named(self.db, name, &slot.name)))
     }
 
-    pub fn stage_slots(&self) -> Vec<Slot> {
+    pub fn stage_slots(&self) -> Vec<TargetColumn> {
         [self.layout.row.clone(), layout::of_stage(self.mode)].concat()
     }
 
@@ -330,14 +331,14 @@ impl<'a> Merge<'a> {
         self.db.qualified(&self.db.stage())
     }
 
-    pub fn of(&self, alias: &str, slot: &Slot) -> Sql {
+    pub fn of(&self, alias: &str, slot: &TargetColumn) -> Sql {
         sql!("{alias}.{}", self.db.ident(&slot.name))
     }
 }
 
 /// Sends every kind of statement that a copy of `table` can need, whatever the answers.
 #[cfg(test)]
-pub(crate) fn exercise(db: &mut dyn Source, table: &crate::model::Table) {
+pub(crate) fn exercise(db: &mut dyn Target, table: &crate::model::Table) {
     use crate::dialect::ForeignKey;
     use crate::model::{Op, Stream};
     let key = table.keys.first().map(|key| key.columns.clone()).unwrap_or_default();
@@ -346,7 +347,7 @@ pub(crate) fn exercise(db: &mut dyn Source, table: &crate::model::Table) {
     let slots = stream
         .columns
         .iter()
-        .map(|column| Slot { length: column.length, ..Slot::new(&column.name, Type::of(column)) })
+        .map(|column| TargetColumn { length: column.length, ..TargetColumn::new(&column.name, Type::of(column)) })
         .collect_vec();
     let columns = vec![(slots[0].name.clone(), slots[0].name.clone())];
     let foreign_key =
@@ -366,7 +367,7 @@ pub(crate) fn exercise(db: &mut dyn Source, table: &crate::model::Table) {
         db.retype_column(name, &slots[0]),
         db.execute(&db.add_column(name, &slots[0])),
     );
-    _ = db.retype_column(name, &Slot::new("bytes", Type::Binary));
+    _ = db.retype_column(name, &TargetColumn::new("bytes", Type::Binary));
     let mut batch = Batch::default();
     slots.iter().for_each(|_| batch.images.push(Value::Null));
     let event = Event { op: Op::Insert, ts: 0, tx: None, before: None, after: Some(batch.images.since(0)) };

@@ -21,23 +21,25 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-pub(crate) use check::Check;
-pub use check::Differences;
 use clap::ValueEnum;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use self::fitting::Fitter;
+use self::fitting::SchemaEvolution;
 use self::layout::Layout;
 use self::linked::Waiting;
 use self::merge::Merge;
-#[cfg(test)]
-pub(crate) use self::merge::exercise;
 use self::registry::{Copy, Registry, Shadow};
 use super::{Destination, Origin, Receipt, Remarks};
-use crate::dialect::{Address, ForeignKey, Source};
+use crate::dialect::{Address, ForeignKey, Target};
 use crate::fault::{Passing, Rejected, crash_point};
 use crate::model::{Batch, Op, Part, TableName};
+
+pub(crate) use check::Check;
+pub use check::Differences;
+
+#[cfg(test)]
+pub(crate) use self::merge::exercise;
 
 /// What a copy holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
@@ -79,7 +81,7 @@ pub struct Database {
 
 /// One connection, and what is known through it.
 struct Link {
-    db: Box<dyn Source>,
+    db: Box<dyn Target>,
     registry: Registry,
     origin: Origin,
     /// It is the source itself.
@@ -107,11 +109,8 @@ impl Database {
     fn connect(&self, origin: &Origin, create: bool) -> Result<Link> {
         let own_file = self.address.has_one_writer() && origin.identity.place == self.place;
         ensure!(!own_file, "a SQLite file cannot keep a copy of itself; name another file");
-        let mut db = if create { self.address.connect_or_create() } else { self.address.connect() }?;
-        db.limit_silence(self.options.timeout);
-        let installed = crate::bookkeeping::Format::load(&mut *db).ok().flatten();
-        let is_source =
-            origin.identity.place == self.place || installed.is_some_and(|format| format.source_id == origin.source_id);
+        let (mut db, source_id) = self.address.connect_as_target(create, self.options.timeout)?;
+        let is_source = origin.identity.place == self.place || source_id.as_ref() == Some(&origin.source_id);
         let schema = db.start_copying()?;
         ensure!(
             schema.is_some() || self.options.schema.is_none(),
@@ -135,8 +134,8 @@ impl Database {
 }
 
 impl Link {
-    fn fitter<'a>(&'a mut self, options: &'a CopyOptions, alter: bool) -> Fitter<'a> {
-        Fitter { link: self, options, alter }
+    fn fitter<'a>(&'a mut self, options: &'a CopyOptions, alter: bool) -> SchemaEvolution<'a> {
+        SchemaEvolution { link: self, options, alter }
     }
 
     /// Returns the copy, if the part has changed the state of its shadow.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Database;
-use super::fitting::{Fitter, folded};
+use super::fitting::{SchemaEvolution, folded};
 use super::registry::Copy;
 use crate::destination::Contested;
 use crate::model::TableName;
@@ -31,7 +31,7 @@ impl Database {
     }
 }
 
-impl Fitter<'_> {
+impl SchemaEvolution<'_> {
     fn has_lost(&self, copy: &Copy) -> bool {
         copy.earlier_feeds.contains(&self.link.registry.feed)
     }

@@ -11,14 +11,14 @@ use super::fitting::folded;
 use crate::destination::Origin;
 use crate::destination::owner::Owner;
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::{COPY_STEM, Filled, Slot, Source};
+use crate::dialect::{COPY_STEM, Filled, Target, TargetColumn, Transact};
 use crate::fault::Passing;
 use crate::migration;
 use crate::model::{TableName, Type};
 
 /// Makes one version of the format from the one before, for one feed. It must be safe to run again, as MySQL's DDL
 /// is not transactional, and as feeds share the tables.
-type Migration = fn(&Registry, &mut dyn Source) -> Result<()>;
+type Migration = fn(&Registry, &mut dyn Target) -> Result<()>;
 
 /// Version 2 has the same tables. Its records have more fields, which an earlier release would drop.
 const MIGRATIONS: &[Migration] = &[Registry::create_tables, |_, _| Ok(())];
@@ -36,7 +36,7 @@ pub(super) struct Copy {
     pub table: TableName,
     pub mode: Mode,
     /// Every column that the source has had.
-    pub slots: Vec<Slot>,
+    pub slots: Vec<TargetColumn>,
     pub key: Vec<String>,
     /// The columns that have a type which the user chose.
     pub stored: Vec<String>,
@@ -61,7 +61,7 @@ pub(super) struct Shadow {
 }
 
 impl Copy {
-    fn id(&self, db: &dyn Source) -> Sql {
+    fn id(&self, db: &dyn Target) -> Sql {
         db.literal(&format!("{:016x}", xxh3_64(folded(db, &self.table).to_string().as_bytes())))
     }
 
@@ -108,12 +108,12 @@ impl Registry {
         TableName { schema: self.schema.clone(), name: format!("_rowtap_{COPY_STEM}{stem}") }
     }
 
-    fn exists(&self, db: &mut dyn Source, stem: &str) -> Result<bool> {
+    fn exists(&self, db: &mut dyn Target, stem: &str) -> Result<bool> {
         Ok(!db.describe(&[self.name(stem)])?.is_empty())
     }
 
     /// The table of feeds, and the condition for this one's row.
-    fn feeds(&self, db: &dyn Source) -> (Sql, Sql) {
+    fn feeds(&self, db: &dyn Target) -> (Sql, Sql) {
         (db.qualified(&self.name("feeds")), sql!("feed = {}", db.literal(&self.feed)))
     }
 
@@ -121,14 +121,14 @@ impl Registry {
         self.copies.values().filter(|copy| copy.feed == self.feed)
     }
 
-    pub fn has_feed(&self, db: &mut dyn Source) -> Result<bool> {
+    pub fn has_feed(&self, db: &mut dyn Target) -> Result<bool> {
         let (feeds, own) = self.feeds(db);
         Ok(self.exists(db, "feeds")?
             && !db.query(&format!("SELECT 1 FROM {feeds} WHERE {own} AND batch > 0"))?.is_empty())
     }
 
     /// Takes the token under which a source with no rowtap installed, and so with no id, has written here before.
-    pub fn recognise(&mut self, db: &mut dyn Source, origin: &Origin) -> Result<()> {
+    pub fn recognise(&mut self, db: &mut dyn Target, origin: &Origin) -> Result<()> {
         if origin.source_id.is_empty() && self.exists(db, "tables")? {
             self.read_copies(db, None)?;
             let known = self.owners.iter().find(|(_, owner)| owner.source_id.is_empty() && owner.is(origin));
@@ -141,11 +141,11 @@ impl Registry {
     }
 
     /// Creates the tables and this feed's row, or brings them up to date, if need be.
-    pub fn load(&mut self, db: &mut dyn Source) -> Result<()> {
+    pub fn load(&mut self, db: &mut dyn Target) -> Result<()> {
         self.migrate(db, MIGRATIONS)
     }
 
-    fn migrate(&self, db: &mut dyn Source, migrations: &[Migration]) -> Result<()> {
+    fn migrate(&self, db: &mut dyn Target, migrations: &[Migration]) -> Result<()> {
         let (feeds, own) = self.feeds(db);
         let mut stored = 0;
         if self.exists(db, "feeds")? {
@@ -167,11 +167,11 @@ impl Registry {
         Ok(())
     }
 
-    fn create_tables(&self, db: &mut dyn Source) -> Result<()> {
-        let key = |name| Slot { key: Some(10), ..Slot::new(name, Type::Text) };
-        let number = |name| Slot::new(name, Type::Integer);
+    fn create_tables(&self, db: &mut dyn Target) -> Result<()> {
+        let key = |name| TargetColumn { key: Some(10), ..TargetColumn::new(name, Type::Text) };
+        let number = |name| TargetColumn::new(name, Type::Integer);
         let tables = [
-            ("tables", vec![key("id"), Slot::new("record", Type::Text)]),
+            ("tables", vec![key("id"), TargetColumn::new("record", Type::Text)]),
             ("feeds", vec![key("feed"), number("version"), number("batch"), number("holder")]),
         ];
         for (stem, slots) in tables {
@@ -188,7 +188,7 @@ impl Registry {
     }
 
     /// All of them, or those of source tables that have this name.
-    pub fn read_copies(&mut self, db: &mut dyn Source, of: Option<&str>) -> Result<()> {
+    pub fn read_copies(&mut self, db: &mut dyn Target, of: Option<&str>) -> Result<()> {
         let ids =
             self.own().filter(|copy| Some(&*copy.source.name) == of).map(|copy| copy.id(db)).chain([sql!("NULL")]);
         let ids = Sql::list(ids);
@@ -209,7 +209,7 @@ impl Registry {
     }
 
     /// Waits for a killed drain's last commit, and returns the last batch. `place` names the destination.
-    pub fn take_over(&mut self, db: &mut dyn Source, origin: &Origin, place: &str) -> Result<i64> {
+    pub fn take_over(&mut self, db: &mut dyn Target, origin: &Origin, place: &str) -> Result<i64> {
         let (feeds, own) = self.feeds(db);
         db.transact(|db| {
             self.set_holder(db, &self.feed).map_err(|error| match Passing::is_busy(&error) {
@@ -225,7 +225,7 @@ impl Registry {
 
     /// Reads all records, and makes `origin` the feed's owner. A clone of the source has the same token, and is refused
     /// here. Must run in a transaction.
-    pub fn admit(&mut self, db: &mut dyn Source, origin: &Origin, place: &str) -> Result<()> {
+    pub fn admit(&mut self, db: &mut dyn Target, origin: &Origin, place: &str) -> Result<()> {
         self.read_copies(db, None)?;
         let stored = self.owners.get(&self.feed);
         let owner = match stored.filter(|_| self.own().next().is_some()) {
@@ -243,19 +243,19 @@ impl Registry {
     }
 
     /// Any other drain that has `feed` open can then commit nothing.
-    fn set_holder(&self, db: &mut dyn Source, feed: &str) -> Result<()> {
+    fn set_holder(&self, db: &mut dyn Target, feed: &str) -> Result<()> {
         let (feeds, feed) = (self.feeds(db).0, db.literal(feed));
         db.execute(&format!("UPDATE {feeds} SET holder = {} WHERE feed = {feed}", self.holder)).map(drop)
     }
 
     /// Keeps drains out until the transaction ends.
-    pub fn hold(&self, db: &mut dyn Source) -> Result<()> {
+    pub fn hold(&self, db: &mut dyn Target) -> Result<()> {
         let (feeds, own) = self.feeds(db);
         db.execute(&format!("UPDATE {feeds} SET batch = batch WHERE {own}")).map(drop)
     }
 
     /// Must run in the batch's transaction.
-    pub fn advance(&self, db: &mut dyn Source, batch: i64) -> Result<()> {
+    pub fn advance(&self, db: &mut dyn Target, batch: i64) -> Result<()> {
         let (feeds, own) = self.feeds(db);
         let own = sql!("{own} AND holder = {}", self.holder);
         db.execute(&format!("UPDATE {feeds} SET batch = {batch} WHERE {own} AND batch = {}", self.batch))?;
@@ -268,18 +268,18 @@ impl Registry {
     }
 
     /// Must run in a transaction.
-    pub fn write(&self, db: &mut dyn Source, copy: &Copy) -> Result<()> {
+    pub fn write(&self, db: &mut dyn Target, copy: &Copy) -> Result<()> {
         let id = copy.id(db);
         self.write_record(db, &id, copy)
     }
 
-    fn write_record(&self, db: &mut dyn Source, id: &Sql, record: &impl Serialize) -> Result<()> {
+    fn write_record(&self, db: &mut dyn Target, id: &Sql, record: &impl Serialize) -> Result<()> {
         let (tables, record) = (db.qualified(&self.name("tables")), db.literal(&serde_json::to_string(record)?));
         db.execute(&format!("DELETE FROM {tables} WHERE id = {id}"))?;
         db.execute(&format!("INSERT INTO {tables} VALUES ({id}, {record})")).map(drop)
     }
 
-    pub fn save(&mut self, db: &mut dyn Source, copy: &Copy) -> Result<()> {
+    pub fn save(&mut self, db: &mut dyn Target, copy: &Copy) -> Result<()> {
         let name = folded(db, &copy.table);
         if self.copies.get(&name) != Some(copy) {
             let ousted = self.copies.get(&name).filter(|earlier| earlier.feed != copy.feed);
@@ -302,7 +302,8 @@ mod tests {
     fn each_migration_runs_once_and_one_that_failed_runs_again() {
         let folder = tempfile::tempdir().unwrap();
         let address = Address::parse(&format!("sqlite:{}/copy.db", folder.path().display())).unwrap();
-        let (db, registry) = (&mut *address.connect_or_create().unwrap(), Registry::new(None, "feed".into()));
+        let (db, registry) =
+            (&mut *address.connect_as_target(true, None).unwrap().0, Registry::new(None, "feed".into()));
         let with = |later: Migration| [MIGRATIONS, &[later]].concat();
         let count: Migration = |_, db| db.execute("UPDATE _rowtap_copy_feeds SET batch = batch + 1").map(drop);
 

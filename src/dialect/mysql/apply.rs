@@ -8,9 +8,9 @@ use itertools::Itertools;
 use sea_query::{MysqlQueryBuilder, Table};
 
 use super::{MySql, ident, literal};
-use crate::dialect::TextRows;
+use crate::dialect::role::target::{self, Filled, ForeignKey, STAGE, TargetColumn};
 use crate::dialect::sql::{Sql, hex, sql};
-use crate::dialect::target::{self, Filled, ForeignKey, STAGE, Slot, Target};
+use crate::dialect::{Connection, SqlTarget, TargetSchema};
 use crate::fault::Passing;
 use crate::format::iso;
 use crate::format::typed::{NANOS_A_DAY, NANOS_A_SECOND, Typed};
@@ -34,7 +34,7 @@ const INLINE_BYTES: u64 = 255;
 const POINTER_BYTES: u64 = 42;
 
 /// The most bytes that a value takes in its row, and in that row's page.
-fn widths(slot: &Slot) -> (u64, u64) {
+fn widths(slot: &TargetColumn) -> (u64, u64) {
     match (held_as(slot), slot.length) {
         (of @ (Type::Text | Type::Binary), Some(length)) => {
             let bytes = u64::from(length) * if of == Type::Text { 4 } else { 1 };
@@ -46,27 +46,11 @@ fn widths(slot: &Slot) -> (u64, u64) {
     }
 }
 
-fn held_as(slot: &Slot) -> Type {
+fn held_as(slot: &TargetColumn) -> Type {
     slot.plain_type((65, 30))
 }
 
-impl Target for MySql {
-    fn ident(&self, name: &str) -> Sql {
-        ident(name)
-    }
-
-    fn literal(&self, text: &str) -> Sql {
-        literal(text)
-    }
-
-    fn query(&mut self, sql: &str) -> Result<TextRows> {
-        self.db.query(sql)
-    }
-
-    fn execute(&mut self, sql: &str) -> Result<Option<u64>> {
-        Ok(Some(self.db.execute(sql)?.rows_affected()))
-    }
-
+impl TargetSchema for MySql {
     fn start_copying(&mut self) -> Result<Option<String>> {
         self.db.set("SET sql_mode = concat(@@sql_mode, ',NO_AUTO_VALUE_ON_ZERO'), default_storage_engine = InnoDB")?;
         // Strict mode refuses a wide table if any row could outgrow a page. Without it, only a row that does is
@@ -81,14 +65,14 @@ impl Target for MySql {
 
     /// Long columns count in full towards a row, and those of middling length towards its page. `longtext` counts
     /// little towards either, so the longest become that until the rest fit.
-    fn limit_lengths(&self, slots: &mut [Slot]) {
-        type Width = fn(&Slot) -> u64;
+    fn limit_lengths(&self, slots: &mut [TargetColumn]) {
+        type Width = fn(&TargetColumn) -> u64;
         let limits: [(Width, u64); 2] =
             [(|slot| widths(slot).0, ROW_BYTES - KEY_BYTES as u64), (|slot| widths(slot).1, PAGE_BYTES)];
         for (width, limit) in limits {
             let mut total: u64 = slots.iter().map(width).sum();
             for slot in slots.iter_mut().sorted_by_key(|slot| Reverse(width(slot))) {
-                let saved = width(slot).saturating_sub(width(&Slot { length: None, ..slot.clone() }));
+                let saved = width(slot).saturating_sub(width(&TargetColumn { length: None, ..slot.clone() }));
                 if total > limit && saved > 0 {
                     (slot.length, total) = (None, total - saved);
                 }
@@ -97,7 +81,7 @@ impl Target for MySql {
     }
 
     /// The JSON type would rewrite a document, and TIMESTAMP ends in 2038.
-    fn type_name(&self, slot: &Slot) -> Sql {
+    fn type_name(&self, slot: &TargetColumn) -> Sql {
         let exact = slot.collation.as_deref().unwrap_or(self.flavor.exact_collation);
         let unit = if held_as(slot) == Type::Text { 4 } else { 1 };
         let room = slot.key.map(|shares| KEY_BYTES / unit / shares);
@@ -122,15 +106,15 @@ impl Target for MySql {
         })
     }
 
-    fn create_table(&self, table: &TableName, slots: &[Slot]) -> String {
+    fn create_table(&self, table: &TableName, slots: &[TargetColumn]) -> String {
         target::create_table(self, table, slots, MysqlQueryBuilder)
     }
 
-    fn add_column(&self, table: &TableName, slot: &Slot) -> String {
+    fn add_column(&self, table: &TableName, slot: &TargetColumn) -> String {
         target::add_column(self, table, slot, MysqlQueryBuilder)
     }
 
-    fn retype_column(&mut self, table: &TableName, slot: &Slot) -> Result<()> {
+    fn retype_column(&mut self, table: &TableName, slot: &TargetColumn) -> Result<()> {
         let column = target::column_def(self, slot);
         self.db
             .execute(&Table::alter().table(target::table_ref(table)).modify_column(column).to_string(MysqlQueryBuilder))
@@ -150,10 +134,6 @@ impl Target for MySql {
         Ok(ForeignKey::parse(self.query(include_str!("../../../dialects/mysql/copy_foreign_keys.sql"))?))
     }
 
-    fn suspend(&self, _key: &ForeignKey) -> [String; 2] {
-        ["0", "DEFAULT"].map(|checks| format!("SET foreign_key_checks = {checks}"))
-    }
-
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()> {
         let (old, new, aside) = (ident(&table.name), ident(&other.name), ident(&format!("{}_old", other.name)));
         let swap =
@@ -168,15 +148,21 @@ impl Target for MySql {
             literal(&table.name)
         ))?))
     }
+}
 
-    fn create_stage(&mut self, slots: &[Slot]) -> Result<()> {
+impl SqlTarget for MySql {
+    fn suspend(&self, _key: &ForeignKey) -> [String; 2] {
+        ["0", "DEFAULT"].map(|checks| format!("SET foreign_key_checks = {checks}"))
+    }
+
+    fn create_stage(&mut self, slots: &[TargetColumn]) -> Result<()> {
         let columns = target::definitions(self, slots);
         self.db
             .execute(&format!("DROP TEMPORARY TABLE IF EXISTS {STAGE}; CREATE TEMPORARY TABLE {STAGE} ({columns})"))
             .map(drop)
     }
 
-    fn load(&mut self, table: &TableName, slots: &[Slot], rows: &[Values<'_>]) -> Result<()> {
+    fn load(&mut self, table: &TableName, slots: &[TargetColumn], rows: &[Values<'_>]) -> Result<()> {
         let columns = Sql::list(slots.iter().map(|slot| ident(&slot.name)));
         let head = format!("INSERT INTO {} ({columns}) VALUES ", ident(&table.name));
         let types: Vec<_> = slots.iter().map(held_as).collect();
@@ -206,7 +192,7 @@ impl Target for MySql {
         format!("DELETE t FROM {other} AS s STRAIGHT_JOIN {table} AS t ON {on}")
     }
 
-    fn same(&self, slot: &Slot, left: &Sql, right: &Sql) -> Sql {
+    fn same(&self, slot: &TargetColumn, left: &Sql, right: &Sql) -> Sql {
         let exact = |value| sql!("CONVERT({value} USING utf8mb4) COLLATE {}", self.flavor.exact_collation);
         if held_as(slot) == Type::Text {
             sql!("{} <=> {}", exact(left), exact(right))
@@ -219,7 +205,7 @@ impl Target for MySql {
         literal(text.trim_end_matches('Z'))
     }
 
-    fn as_text(&self, slot: &Slot, value: &Sql) -> Sql {
+    fn as_text(&self, slot: &TargetColumn, value: &Sql) -> Sql {
         if held_as(slot) == Type::Binary { sql!("hex({value})") } else { value.clone() }
     }
 }

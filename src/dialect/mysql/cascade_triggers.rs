@@ -6,14 +6,14 @@ use itertools::Itertools;
 
 use super::cascade::{Cascade, Effect, ROW};
 use super::storage::{self, Form};
-use super::triggers::{Capture, Slot, equal};
+use super::triggers::{LogColumn, MySqlTriggers, equal};
 use super::{ident, identical};
 use crate::dialect::sql::{Sql, sql, statement, wrapped};
 
 #[derive(Template)]
 #[template(path = "mysql/before_cascade_trigger.sql")]
 struct BeforeCascade<'a> {
-    c: &'a Capture<'a>,
+    c: &'a MySqlTriggers<'a>,
     t: &'a Pair<'a>,
     name: Sql,
     unmoved: Option<Sql>,
@@ -27,7 +27,7 @@ struct BeforeCascade<'a> {
 #[derive(Template)]
 #[template(path = "mysql/after_cascade_trigger.sql")]
 struct AfterCascade<'a> {
-    c: &'a Capture<'a>,
+    c: &'a MySqlTriggers<'a>,
     t: &'a Pair<'a>,
     name: Sql,
     skipped: Option<Sql>,
@@ -78,7 +78,7 @@ impl Log {
     }
 }
 
-pub(super) fn all(c: &Capture<'_>, cascades: &[Cascade<'_>]) -> Result<Vec<String>> {
+pub(super) fn all(c: &MySqlTriggers<'_>, cascades: &[Cascade<'_>]) -> Result<Vec<String>> {
     let Some(notes) = &c.notes else { return Ok(Vec::new()) };
     cascades.iter().map(|cascade| pair(c, notes, cascade)).flatten_ok().collect()
 }
@@ -87,7 +87,7 @@ fn unchanged(row: &str, columns: &[&String]) -> Sql {
     Sql::join(columns.iter().map(|name| identical(row, "OLD", name)), " AND ")
 }
 
-fn pair(c: &Capture<'_>, notes: &Sql, cascade: &Cascade<'_>) -> Result<[String; 2]> {
+fn pair(c: &MySqlTriggers<'_>, notes: &Sql, cascade: &Cascade<'_>) -> Result<[String; 2]> {
     let name = |moment| ident(&c.trigger_name(&cascade.role(moment)));
     let t = &Pair {
         event: Sql::trusted(cascade.event().to_uppercase()),
@@ -97,9 +97,9 @@ fn pair(c: &Capture<'_>, notes: &Sql, cascade: &Cascade<'_>) -> Result<[String; 
     };
     let (referenced, updates) = (cascade.referenced(), cascade.event() == "update");
     let unmoved = updates.then(|| unchanged("NEW", &referenced));
-    let skipped = (updates && !c.wiring.constrained.is_empty())
+    let skipped = (updates && !c.metadata.constrained.is_empty())
         .then(|| sql!("{} AND {}", equal("OLD", referenced.clone()), unchanged("t", &referenced)));
-    let may_stop_short = !updates && c.wiring.server_cascades;
+    let may_stop_short = !updates && c.metadata.server_cascades;
     let (with, effects) = cascade.sql();
     let logged = |(effect, number)| logged(c, effect, &t.note, may_stop_short.then_some(number));
     let effects = &effects.iter().zip(1..).map(logged).collect::<Result<Vec<_>>>()?;
@@ -112,14 +112,14 @@ fn pair(c: &Capture<'_>, notes: &Sql, cascade: &Cascade<'_>) -> Result<[String; 
 }
 
 /// `witness` is the number of the effect's witness, if it is to have one.
-fn logged(c: &Capture<'_>, effect: &Effect, note: &Sql, witness: Option<usize>) -> Result<Logged> {
+fn logged(c: &MySqlTriggers<'_>, effect: &Effect, note: &Sql, witness: Option<usize>) -> Result<Logged> {
     let Effect { joins, filter, changes, unknown, .. } = effect;
     let rows = sql!("{joins}\n      WHERE {filter}");
-    if *unknown || changes.iter().any(|(name, _)| c.wiring.feed_virtual.contains(name)) {
+    if *unknown || changes.iter().any(|(name, _)| c.metadata.feed_virtual.contains(name)) {
         return Ok(Logged { rows, log: None });
     }
     let (mut variables, mut old, mut new) = (Vec::new(), Vec::new(), Vec::new());
-    for Slot { column, slot, form, .. } in &c.columns {
+    for LogColumn { column, slot, form, .. } in &c.columns {
         let (name, value) = (sql!("_old_{slot}"), form.stored(&sql!("{ROW}.{}", ident(&column.name))));
         variables.push(Variable { name: name.clone(), declared: form.variable_type(column), value });
         old.push(name.clone());
@@ -139,13 +139,19 @@ fn logged(c: &Capture<'_>, effect: &Effect, note: &Sql, witness: Option<usize>) 
 
 impl Witness {
     /// Adds what the cursor must read for it to `fetched`.
-    fn new(c: &Capture<'_>, effect: &Effect, note: &Sql, number: usize, fetched: &mut Vec<Variable>) -> Result<Self> {
+    fn new(
+        c: &MySqlTriggers<'_>,
+        effect: &Effect,
+        note: &Sql,
+        number: usize,
+        fetched: &mut Vec<Variable>,
+    ) -> Result<Self> {
         let (columns, table) = &effect.referring;
         let (mut variables, mut tests) = (Vec::new(), Vec::new());
         for (place, name) in columns.iter().enumerate() {
             let column = c.column(name).with_context(|| format!("a foreign key has the unknown column {name}"))?;
             let (kept, read) = (sql!("{note}_{number}_{place}"), sql!("_key_{place}"));
-            let (declared, value) = (Form::of(column, c.wiring.wide).key_type(column), sql!("{ROW}.{}", ident(name)));
+            let (declared, value) = (Form::of(column, c.metadata.wide).key_type(column), sql!("{ROW}.{}", ident(name)));
             fetched.push(Variable { name: read.clone(), declared, value });
             tests.push(sql!("t.{} = {}", ident(name), storage::collated(column, &kept)));
             variables.push((kept, read));
@@ -165,7 +171,7 @@ mod tests {
 
     use super::super::{MYSQL, types};
     use super::*;
-    use crate::model::{ChangeTable, Shape, TableName};
+    use crate::model::{CapturedSchema, ChangeTable, TableName};
 
     /// As on MySQL 9.7, which has `enable_cascade_triggers`.
     #[test]
@@ -174,20 +180,20 @@ mod tests {
             "child": "t", "columns": ["p"], "parent": "p", "references": ["id"], "elsewhere": false,
             "on_delete": "cascade", "on_update": null,
         });
-        let shape = Shape {
+        let captured_schema = CapturedSchema {
             table: TableName::bare("t"),
             columns: vec![types::column("p".into(), "int".into(), None, 0)],
             hidden: Vec::new(),
             key: Vec::new(),
-            hooks: Vec::new(),
-            wiring: json!({
+            trigger_specs: Vec::new(),
+            metadata: json!({
                 "foreign_keys": [key], "feed_virtual": [], "can_fire_triggers": true, "identity": [],
                 "constrained": [], "paired": true,
             }),
-            revision: Shape::REVISION,
+            revision: CapturedSchema::REVISION,
             trusted_until: None,
         };
-        let triggers = Capture::new(&ChangeTable { id: 1, shape }, &MYSQL).unwrap().triggers().unwrap();
+        let triggers = MySqlTriggers::new(&ChangeTable { id: 1, captured_schema }, &MYSQL).unwrap().triggers().unwrap();
         let before = triggers.iter().find(|trigger| trigger.contains("BEFORE DELETE ON `p`")).unwrap();
         let test = "SET _fires = @@enable_cascade_triggers AND NOT @@innodb_native_foreign_keys;\n    \
                     IF _fires THEN\n      LEAVE capture;";

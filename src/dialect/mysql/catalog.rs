@@ -6,11 +6,11 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::cascade::{self, ForeignKey, Lookup};
-use super::known::Known;
+use super::catalog_cache::CatalogCache;
 use super::{MySql, PREFIX, account, among, anchor_name, ident, literal, micros, storage, types};
 use crate::dialect::sql::{self, Sql, sql};
-use crate::dialect::{COPY_STEM, Catalog, Grant, Listed, Trigger};
-use crate::model::{ChangeTable, Hook, Table, TableName, UniqueKey};
+use crate::dialect::{Catalog, Grant, Listed, Trigger, TriggerCatalog};
+use crate::model::{ChangeTable, Table, TableName, TriggerSpec, UniqueKey};
 
 const WELL: &str = "well";
 
@@ -22,7 +22,7 @@ struct Grants {
 
 /// What triggers need to know besides the columns.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Wiring {
+pub(super) struct EngineMetadata {
     /// Those along which a cascade can reach the table.
     pub foreign_keys: Vec<ForeignKey>,
     /// The indexes of the tables that those keys join.
@@ -46,9 +46,9 @@ pub(super) struct Wiring {
     pub wide: bool,
 }
 
-impl Wiring {
-    pub fn of(wiring: &serde_json::Value) -> Result<Self> {
-        Ok(Self::deserialize(wiring)?)
+impl EngineMetadata {
+    pub fn of(metadata: &serde_json::Value) -> Result<Self> {
+        Ok(Self::deserialize(metadata)?)
     }
 
     fn for_cascades(table: &Table, columns: &[[String; 8]], foreign_keys: Vec<ForeignKey>) -> Self {
@@ -111,23 +111,23 @@ impl Catalog for MySql {
         }
         let known = match self.known.take() {
             Some(known) => known.refreshed(self, names)?,
-            None => Known::read(self)?,
+            None => CatalogCache::read(self)?,
         };
         let described = self.describe_with(names, &known);
         self.known = Some(known);
         described
     }
 
-    fn own_tables(&mut self) -> Result<BTreeSet<String>> {
-        let names = self.db.column(r"SHOW TABLES LIKE '\_rowtap\_%'")?;
-        Ok(names
-            .iter()
-            .filter_map(|name| name.strip_prefix(PREFIX))
-            .filter(|stem| !stem.starts_with(COPY_STEM))
-            .map(str::to_owned)
-            .collect())
+    fn is_unique(&mut self, table: &TableName, columns: &[String]) -> Result<bool> {
+        let duplicates = sql::duplicates(&ident(&table.name), columns.iter().map(|name| ident(name)).collect());
+        self.hold([ident(&table.name)])?;
+        let found = self.db.query(&format!("{duplicates} LIMIT 1"));
+        self.let_go()?;
+        Ok(found?.is_empty())
     }
+}
 
+impl TriggerCatalog for MySql {
     fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>> {
         let on = on.map_or(sql!(r"event_object_table NOT LIKE '\_rowtap\_%'"), |on| {
             among("event_object_table", on.iter().map(|table| &table.name))
@@ -171,14 +171,6 @@ impl Catalog for MySql {
         let query = Grants { grantee: literal(&format!("'{user}'@'{host}'")) }.render()?;
         Ok(self.db.rows(&query)?.into_iter().map(Grant::parse).collect())
     }
-
-    fn is_unique(&mut self, table: &TableName, columns: &[String]) -> Result<bool> {
-        let duplicates = sql::duplicates(&ident(&table.name), columns.iter().map(|name| ident(name)).collect());
-        self.hold([ident(&table.name)])?;
-        let found = self.db.query(&format!("{duplicates} LIMIT 1"));
-        self.let_go()?;
-        Ok(found?.is_empty())
-    }
 }
 
 impl MySql {
@@ -193,8 +185,8 @@ impl MySql {
         Ok(tables)
     }
 
-    fn describe_with(&mut self, names: &[TableName], known: &Known) -> Result<Vec<Table>> {
-        let Known { foreign_keys, innodb_ids, .. } = known;
+    fn describe_with(&mut self, names: &[TableName], known: &CatalogCache) -> Result<Vec<Table>> {
+        let CatalogCache { foreign_keys, innodb_ids, .. } = known;
         let by_child = foreign_keys.iter().into_group_map_by(|key| &*key.child);
         let wanted =
             format!("WHERE table_schema = database() AND {}", among("table_name", names.iter().map(|t| &t.name)));
@@ -233,32 +225,32 @@ impl MySql {
             }
             table.keys = unique_keys(&table, &columns, indexes);
 
-            let mut wiring = Wiring::for_cascades(&table, &columns, cascade::reaching(&name.name, &by_child));
-            let applies = |name| !wiring.foreign_keys.is_empty() && variables.iter().any(|variable| variable == name);
-            (wiring.can_fire_triggers, wiring.server_cascades) =
+            let mut metadata = EngineMetadata::for_cascades(&table, &columns, cascade::reaching(&name.name, &by_child));
+            let applies = |name| !metadata.foreign_keys.is_empty() && variables.iter().any(|variable| variable == name);
+            (metadata.can_fire_triggers, metadata.server_cascades) =
                 (applies("enable_cascade_triggers"), applies("innodb_native_foreign_keys"));
-            wiring.lookups = cascade::lookups(&wiring.foreign_keys, &all_indexes);
-            wiring.wide = storage::images_a_row(&table.columns, true, page_bytes.parse()?) >= 1;
-            wiring.paired = storage::images_a_row(&table.columns, wiring.wide, page_bytes.parse()?) >= 2;
+            metadata.lookups = cascade::lookups(&metadata.foreign_keys, &all_indexes);
+            metadata.wide = storage::images_a_row(&table.columns, true, page_bytes.parse()?) >= 1;
+            metadata.paired = storage::images_a_row(&table.columns, metadata.wide, page_bytes.parse()?) >= 2;
             if self.flavor.fires_when_ignored {
-                wiring.identity = identity(&table);
-                wiring.constrained = constrained(&table, indexes, foreign_keys, options.contains("partitioned"));
+                metadata.identity = identity(&table);
+                metadata.constrained = constrained(&table, indexes, foreign_keys, options.contains("partitioned"));
             }
-            table.hooks = hooks(name, &wiring);
-            table.refusal = refusal(name, kind, engine, &wiring);
+            table.trigger_specs = trigger_specs(name, &metadata);
+            table.refusal = refusal(name, kind, engine, &metadata);
             // Any ALTER TABLE counts as a creation. One above may have suspended a cascade that is still logged.
-            for name in wiring.foreign_keys.iter().map(|key| &key.child).chain([&name.name]) {
-                table.facts.extend(tables.get(name).map(|rows| (format!("{name} created"), rows[0][3].clone())));
+            for name in metadata.foreign_keys.iter().map(|key| &key.child).chain([&name.name]) {
+                table.fingerprint.extend(tables.get(name).map(|rows| (format!("{name} created"), rows[0][3].clone())));
             }
             match innodb_ids.get(&name.name) {
-                Some(ids) => drop(table.facts.insert("innodb ids".into(), ids.iter().sorted().join(" "))),
+                Some(ids) => drop(table.fingerprint.insert("innodb ids".into(), ids.iter().sorted().join(" "))),
                 None => table.needs_count = true,
             }
-            let parents = table.hooks.iter().map(|hook| &hook.on).filter(|on| *on != name).unique().join(", ");
+            let parents = table.trigger_specs.iter().map(|spec| &spec.on).filter(|on| *on != name).unique().join(", ");
             if !parents.is_empty() {
                 table.risks.push(format!("cascades fire no triggers, so rowtap also puts triggers on {parents}"));
             }
-            table.wiring = serde_json::to_value(wiring)?;
+            table.metadata = serde_json::to_value(metadata)?;
             described.push(table);
         }
         Ok(described)
@@ -288,24 +280,24 @@ fn unique_keys(table: &Table, columns: &[[String; 8]], indexes: &[IndexPart]) ->
             primary: parts[0][1] == "PRIMARY",
             not_null: columns.iter().all(|column| not_null(&column.name)),
             immediate: true,
-            walkable: parts.iter().all(|part| part[4].is_empty() && part[5] == "1")
-                && columns.into_iter().all(types::can_walk),
+            chunkable: parts.iter().all(|part| part[4].is_empty() && part[5] == "1")
+                && columns.into_iter().all(types::can_be_in_chunk_key),
         })
     };
     indexes.chunk_by(|a, b| a[1] == b[1]).filter_map(key).sorted_by_key(|key| !key.primary).collect()
 }
 
-fn hooks(table: &TableName, wiring: &Wiring) -> Vec<Hook> {
-    let hook = |role: String, on: &str| Hook { role, on: TableName::bare(on), state: WELL.into() };
-    let own = ["insert", "update", "delete"].map(|role| hook(role.into(), &table.name));
-    let cascades = cascade::all(&table.name, &wiring.foreign_keys, &[]);
+fn trigger_specs(table: &TableName, metadata: &EngineMetadata) -> Vec<TriggerSpec> {
+    let spec = |role: String, on: &str| TriggerSpec { role, on: TableName::bare(on), state: WELL.into() };
+    let own = ["insert", "update", "delete"].map(|role| spec(role.into(), &table.name));
+    let cascades = cascade::all(&table.name, &metadata.foreign_keys, &[]);
     let of_parents = cascades
         .iter()
-        .flat_map(|cascade| ["before", "after"].map(|moment| hook(cascade.role(moment), cascade.parent())));
+        .flat_map(|cascade| ["before", "after"].map(|moment| spec(cascade.role(moment), cascade.parent())));
     own.into_iter().chain(of_parents).collect()
 }
 
-fn refusal(table: &TableName, kind: &str, engine: &str, wiring: &Wiring) -> Option<String> {
+fn refusal(table: &TableName, kind: &str, engine: &str, metadata: &EngineMetadata) -> Option<String> {
     if kind == "SYSTEM VERSIONED" {
         Some(format!(
             "it is system-versioned; run `ALTER TABLE {table} DROP SYSTEM VERSIONING`, or read its own history"
@@ -315,7 +307,7 @@ fn refusal(table: &TableName, kind: &str, engine: &str, wiring: &Wiring) -> Opti
             "it uses {engine}, whose writes do not commit with their changes; run `ALTER TABLE {table} ENGINE = InnoDB`"
         ))
     } else {
-        let key = wiring.foreign_keys.iter().find(|key| key.elsewhere)?;
+        let key = metadata.foreign_keys.iter().find(|key| key.elsewhere)?;
         Some(format!("a cascade reaches it from {}, in another database; make that foreign key RESTRICT", key.parent))
     }
 }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::catalog::Wiring;
+use super::catalog::EngineMetadata;
 use super::{MySql, ident};
-use crate::dialect::verdict;
+use crate::dialect::role::trigger_health::verdict;
 use crate::model::Table;
 
 /// Rights can come through roles and patterns, so the server is asked, with statements on a table that does not
@@ -56,7 +56,7 @@ pub(super) fn check(source: &mut MySql, tables: &[&Table]) -> Result<Vec<String>
     );
     risk(true, "gh-ost refuses a table that has triggers; uninstall that table around it".into());
     risk(
-        tables.iter().any(|table| Wiring::of(&table.wiring).is_ok_and(|wiring| !wiring.foreign_keys.is_empty())),
+        tables.iter().any(|table| EngineMetadata::of(&table.metadata).is_ok_and(|metadata| !metadata.foreign_keys.is_empty())),
         "a cascade will lock its rows before it runs, and above READ COMMITTED also the gaps beside them; a transaction \
          that writes there can wait for it, or deadlock with it"
             .into(),

@@ -10,14 +10,13 @@ use itertools::Itertools;
 use sea_query::MysqlQueryBuilder;
 
 use super::cascade::notes;
-use super::catalog::Wiring;
-use super::triggers::Capture;
-use super::{MySql, account, anchor_name, book_table, ident, own, sql_mode, storage};
-use crate::bookkeeping::{Book, Write};
+use super::catalog::EngineMetadata;
+use super::triggers::MySqlTriggers;
+use super::{MySql, account, anchor_name, ident, own, sql_mode, state_table_name, storage};
 use crate::dialect::sql::{Sql, sql, statements, wrapped};
-use crate::dialect::{Ddl, Logged, Step, Trigger, Work};
+use crate::dialect::{Logged, StateTable, Step, Trigger, TriggerDdl, TriggerReview, Work, Write};
 use crate::fault::{Passing, crash_point};
-use crate::model::{ChangeTable, Column, Shape, Table, TableName};
+use crate::model::{CapturedSchema, ChangeTable, Column, Table, TableName};
 
 /// The server's own limit is a whole second for each table, and writers queue behind all of that.
 const LOCK_WAIT: Duration = Duration::from_millis(400);
@@ -31,7 +30,7 @@ const TRIAL_FAILED: &str = "a trial of the triggers failed, so they were not mad
 #[template(path = "mysql/blockers.sql")]
 struct Blockers;
 
-impl Ddl for MySql {
+impl TriggerDdl for MySql {
     fn migrations(&self) -> Result<Vec<Vec<String>>> {
         Ok(vec![
             statements(include_str!("../../../migrations/mysql/0001_bookkeeping.sql")),
@@ -40,12 +39,12 @@ impl Ddl for MySql {
     }
 
     fn drop_bookkeeping(&self) -> Result<Vec<String>> {
-        let tables = Book::ALL.map(Book::stem).into_iter().chain(["cascades", "trial"]).map(own);
+        let tables = StateTable::ALL.map(StateTable::stem).into_iter().chain(["cascades", "trial"]).map(own);
         Ok(vec![format!("DROP TABLE IF EXISTS {}", wrapped(tables, ", ", 2))])
     }
 
     fn create_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
-        Capture::new(change_table, self.flavor)?.tables()
+        MySqlTriggers::new(change_table, self.flavor)?.tables()
     }
 
     /// Goes by the id alone, since a restore without rows leaves no shape to say which of these tables there are.
@@ -57,7 +56,7 @@ impl Ddl for MySql {
 
     /// The first is the trial trigger, which [`Self::steps`] fires before it makes the others.
     fn create_triggers(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
-        Capture::new(change_table, self.flavor)?.triggers()
+        MySqlTriggers::new(change_table, self.flavor)?.triggers()
     }
 
     fn shared_triggers(&mut self, works: &[&Work], added: &[ChangeTable]) -> Result<Vec<Work>> {
@@ -72,16 +71,23 @@ impl Ddl for MySql {
     fn grant(&self, role: &str, change_table: Option<&ChangeTable>) -> Result<Vec<String>> {
         let rights = match change_table {
             None => {
-                let books = Book::ALL.map(|book| sql!("{} ON {}", book.rights(), own(book.stem())));
+                let state_store =
+                    StateTable::ALL.map(|state_table| sql!("{} ON {}", state_table.rights(), own(state_table.stem())));
                 [sql!("REFERENCES ON *"), sql!("SELECT, DELETE ON _rowtap_cascades")]
                     .into_iter()
-                    .chain(books)
+                    .chain(state_store)
                     .collect_vec()
             }
             Some(change_table) => {
-                let capture = Capture::new(change_table, self.flavor)?;
+                let capture = MySqlTriggers::new(change_table, self.flavor)?;
                 let drained = capture.own_tables().into_iter().map(|table| sql!("SELECT, DELETE ON {table}"));
-                let hosts = change_table.shape.hooks.iter().map(|hook| &hook.on.name).unique().map(|host| ident(host));
+                let hosts = change_table
+                    .captured_schema
+                    .trigger_specs
+                    .iter()
+                    .map(|spec| &spec.on.name)
+                    .unique()
+                    .map(|host| ident(host));
                 hosts.chain(capture.anchor).map(|host| sql!("TRIGGER ON {host}")).chain(drained).collect()
             }
         };
@@ -93,7 +99,7 @@ impl Ddl for MySql {
     }
 
     fn inline(&self, write: &Write) -> String {
-        write.inline(book_table, MysqlQueryBuilder)
+        write.inline(state_table_name, MysqlQueryBuilder)
     }
 
     fn steps(&self, works: Vec<Work>) -> Result<Vec<Step>> {
@@ -160,25 +166,30 @@ impl Ddl for MySql {
     fn blockers(&mut self, _tables: &[TableName]) -> Result<Vec<String>> {
         self.db.column(&Blockers.render()?)
     }
+}
 
-    fn logged(&self, installed: &Shape, now: &[Column]) -> Logged {
+impl TriggerReview for MySql {
+    fn logged(&self, installed: &CapturedSchema, now: &[Column]) -> Logged {
         storage::logged(installed, now)
     }
 
     /// Triggers need no index but those that they name, and the first revision named none.
-    fn adapts(&self, installed: &Shape, wanted: &Shape) -> bool {
-        let (Ok(then), Ok(now)) = (Wiring::of(&installed.wiring), Wiring::of(&wanted.wiring)) else { return false };
+    fn adapts(&self, installed: &CapturedSchema, wanted: &CapturedSchema) -> bool {
+        let (Ok(then), Ok(now)) = (EngineMetadata::of(&installed.metadata), EngineMetadata::of(&wanted.metadata))
+        else {
+            return false;
+        };
         let server_cascades = now.server_cascades && installed.revision > 1;
         installed.columns.iter().map(|column| &column.name).eq(wanted.columns.iter().map(|column| &column.name))
             && self.logged(installed, &wanted.columns).matches(wanted)
             && (&installed.hidden, &installed.key) == (&wanted.hidden, &wanted.key)
             && then.lookups.iter().all(|lookup| lookup.holds_in(&now.lookups))
-            && Wiring { lookups: Vec::new(), paired: now.paired, wide: now.wide, ..then }
-                == Wiring { lookups: Vec::new(), server_cascades, ..now }
+            && EngineMetadata { lookups: Vec::new(), paired: now.paired, wide: now.wide, ..then }
+                == EngineMetadata { lookups: Vec::new(), server_cascades, ..now }
     }
 
-    fn known_fault(&self, installed: &Shape) -> Option<&'static str> {
-        let cascades = Wiring::of(&installed.wiring).is_ok_and(|wiring| !wiring.foreign_keys.is_empty());
+    fn known_fault(&self, installed: &CapturedSchema) -> Option<&'static str> {
+        let cascades = EngineMetadata::of(&installed.metadata).is_ok_and(|metadata| !metadata.foreign_keys.is_empty());
         match (cascades, self.flavor.needs_anchor) {
             _ if installed.revision > 1 => None,
             (true, true) => Some("writes under LOCK TABLES can fail, and cascades can deadlock or go uncaptured"),
@@ -189,10 +200,10 @@ impl Ddl for MySql {
     }
 
     /// Triggers go on logging the cascades of a foreign key that is gone.
-    fn misleads(&self, installed: &Shape, table: &Table) -> bool {
-        let keys = |wiring| Wiring::of(wiring).unwrap_or_default().foreign_keys;
-        let now = keys(&table.wiring);
-        keys(&installed.wiring).iter().any(|key| !now.contains(key))
+    fn misleads(&self, installed: &CapturedSchema, table: &Table) -> bool {
+        let keys = |metadata| EngineMetadata::of(metadata).unwrap_or_default().foreign_keys;
+        let now = keys(&table.metadata);
+        keys(&installed.metadata).iter().any(|key| !now.contains(key))
     }
 }
 

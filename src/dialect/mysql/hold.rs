@@ -25,13 +25,14 @@ impl MySql {
             let [id, server] = self.db.texts(&format!("SELECT CONNECTION_ID(), {SERVER}"))?.pop().unwrap_or_default();
             let (kill, impatient) = (format!("KILL CONNECTION {}", id.parse::<u64>()?), self.flavor.impatient);
             let held = self.held.insert(Arc::default()).clone();
-            self.db.post_lookout(move |lookout| {
+            self.db.watch_locks(move |lock_watcher| {
                 let tables = held.lock().expect("no holder panics").clone();
                 // A busy server may be slow to answer once.
-                let in_the_way = must_wait(lookout, impatient, &tables)? && must_wait(lookout, impatient, &tables)?;
+                let in_the_way =
+                    must_wait(lock_watcher, impatient, &tables)? && must_wait(lock_watcher, impatient, &tables)?;
                 Ok(in_the_way
-                    && lookout.value(&format!("SELECT {SERVER}"))? == server
-                    && lookout.execute(&kill).is_ok())
+                    && lock_watcher.value(&format!("SELECT {SERVER}"))? == server
+                    && lock_watcher.execute(&kill).is_ok())
             })?;
         }
         if let Some(held) = &self.held {
@@ -43,7 +44,7 @@ impl MySql {
     /// Fails with [`Passing::Busy`] if the connection was ended, and opens another.
     pub(super) fn let_go(&mut self) -> Result<()> {
         self.held = None;
-        self.db.recall_lookout()
+        self.db.stop_watching_locks()
     }
 
     /// Passes on the result of a read, with the true cause if it failed because the connection was ended.
@@ -55,9 +56,9 @@ impl MySql {
     }
 }
 
-fn must_wait(lookout: &mut Db, impatient: &str, tables: &[Sql]) -> Result<bool> {
+fn must_wait(lock_watcher: &mut Db, impatient: &str, tables: &[Sql]) -> Result<bool> {
     let reads = Sql::join(tables.iter().map(|table| sql!("SELECT 1 FROM {table} LIMIT 0;")), " ");
-    match lookout.execute(&format!("{impatient}; {reads}")) {
+    match lock_watcher.execute(&format!("{impatient}; {reads}")) {
         Err(error) if Passing::is_busy(&error) => Ok(true),
         result => result.map(|_| false),
     }

@@ -6,10 +6,10 @@ mod apply;
 mod cascade;
 mod cascade_triggers;
 mod catalog;
+mod catalog_cache;
 mod check;
 mod ddl;
 mod hold;
-mod known;
 mod purge;
 mod read;
 mod shared_triggers;
@@ -17,24 +17,23 @@ mod storage;
 mod triggers;
 mod types;
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use roaring::RoaringTreemap;
 use sea_query::{IntoTableRef, MysqlQueryBuilder, TableRef};
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlSslMode};
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::address::{is_local, parameter};
 use super::driver::{Driver, Server};
 use super::sql::{Sql, sql};
-use super::{Fingerprint, Session, TextRows};
-use crate::bookkeeping::{Book, Field, Write};
+use super::url::{is_local, parameter};
+use super::{Fingerprint, TextRows};
+use crate::dialect::{Among, COPY_STEM, Connection, StateStore, StateTable, Write};
 use crate::fault::{Passing, usage};
-use crate::model::{ChangeTable, Column, Extent};
+use crate::model::{ChangeTable, Column};
 
 const PREFIX: &str = "_rowtap_";
 
@@ -54,11 +53,7 @@ pub(super) struct MySql {
     flavor: &'static Flavor,
     /// The session's role, if triggers that it makes will run without it.
     session_role: Option<Sql>,
-    /// By change table: the ids of the cut, and the lowest that its view saw.
-    cuts: HashMap<i64, (RoaringTreemap, u64)>,
-    known: Option<known::Known>,
-    /// The statements that delete the notes which the last cuts found no use for.
-    spent_notes: Vec<String>,
+    known: Option<catalog_cache::CatalogCache>,
     held: hold::Held,
 }
 
@@ -176,16 +171,7 @@ impl MySql {
             db.set("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
         }
         let session_role = (!flavor.triggers_have_roles && !role.is_empty()).then(|| ident(&role));
-        Ok(Self {
-            db,
-            database,
-            flavor,
-            session_role,
-            cuts: HashMap::new(),
-            known: None,
-            spent_notes: Vec::new(),
-            held: None,
-        })
+        Ok(Self { db, database, flavor, session_role, known: None, held: None })
     }
 
     /// Named locks belong to the server, not to one database.
@@ -194,7 +180,23 @@ impl MySql {
     }
 }
 
-impl Session for MySql {
+impl Connection for MySql {
+    fn ident(&self, name: &str) -> Sql {
+        ident(name)
+    }
+
+    fn literal(&self, text: &str) -> Sql {
+        literal(text)
+    }
+
+    fn query(&mut self, sql: &str) -> Result<TextRows> {
+        self.db.query(sql)
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<Option<u64>> {
+        Ok(Some(self.db.execute(sql)?.rows_affected()))
+    }
+
     fn implicit_schema(&self) -> Option<String> {
         Some(self.database.clone())
     }
@@ -221,15 +223,6 @@ impl Session for MySql {
         self.db.execute(&format!("DO RELEASE_LOCK({})", self.lock_name(name))).map(drop)
     }
 
-    fn select(
-        &mut self,
-        book: Book,
-        columns: &[&'static str],
-        among: Option<(&'static str, Vec<Field>)>,
-    ) -> Result<TextRows> {
-        self.db.query(&Book::select(book_table(book), columns, among).to_string(MysqlQueryBuilder))
-    }
-
     fn begin(&mut self) -> Result<()> {
         self.db.execute("START TRANSACTION").map(drop)
     }
@@ -238,16 +231,28 @@ impl Session for MySql {
         self.db.end(commit)
     }
 
-    fn write(&mut self, writes: &[Write]) -> Result<()> {
-        writes.iter().try_for_each(|write| self.db.bind(write.bound(book_table, MysqlQueryBuilder)))
-    }
-
-    fn purge(&mut self, extents: &[Extent]) -> Result<()> {
-        purge::purge(&mut self.db, extents)
-    }
-
     fn limit_silence(&mut self, patience: Option<Duration>) {
-        self.db.line.patience = patience;
+        self.db.transport.patience = patience;
+    }
+}
+
+impl StateStore for MySql {
+    fn own_tables(&mut self) -> Result<BTreeSet<String>> {
+        let names = self.db.column(r"SHOW TABLES LIKE '\_rowtap\_%'")?;
+        Ok(names
+            .iter()
+            .filter_map(|name| name.strip_prefix(PREFIX))
+            .filter(|stem| !stem.starts_with(COPY_STEM))
+            .map(str::to_owned)
+            .collect())
+    }
+
+    fn select(&mut self, state_table: StateTable, columns: &[&'static str], among: Among) -> Result<TextRows> {
+        self.db.query(&StateTable::select(state_table_name(state_table), columns, among).to_string(MysqlQueryBuilder))
+    }
+
+    fn write(&mut self, writes: &[Write]) -> Result<()> {
+        writes.iter().try_for_each(|write| self.db.bind(write.bound(state_table_name, MysqlQueryBuilder)))
     }
 }
 
@@ -294,8 +299,8 @@ fn old_slot(index: usize, column: &Column) -> Sql {
     sql!("old_{}", ChangeTable::slot(index, column))
 }
 
-fn book_table(book: Book) -> TableRef {
-    own(book.stem()).to_string().into_table_ref()
+fn state_table_name(state_table: StateTable) -> TableRef {
+    own(state_table.stem()).to_string().into_table_ref()
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 use anyhow::{Result, bail};
 
 use super::{Db, own};
-use crate::model::{Committed, Extent};
+use crate::model::{ChangeRange, Committed};
 
 /// Statements are sent this many at a time.
 const STATEMENTS_A_TRIP: usize = 1000;
@@ -13,9 +13,9 @@ const IDS_A_STATEMENT: usize = 10_000;
 
 /// InnoDB waits for any uncommitted row that it looks at, and a plain range or an IN list makes it look at the row
 /// beyond. So a range has an order and a limit, and a list is joined, which looks up each id on its own.
-pub(super) fn purge(db: &mut Db, extents: &[Extent]) -> Result<()> {
+pub(super) fn purge(db: &mut Db, ranges: &[ChangeRange]) -> Result<()> {
     let mut deletes = Vec::new();
-    for Extent { change_table, committed, .. } in extents {
+    for ChangeRange { change_table, committed, .. } in ranges {
         let Committed::Runs(runs) = committed else { bail!("the journal has an entry from another engine") };
         let (changes, mut ids) = (own(change_table), Vec::new());
         for (first, last) in runs.iter().copied() {

@@ -10,21 +10,42 @@ use sqlx::mysql::MySqlRow;
 use sqlx::{AssertSqlSafe, Executor, Row};
 
 use super::cascade::notes;
-use super::catalog::Wiring;
+use super::catalog::EngineMetadata;
 use super::storage::Form;
 use super::types::{self, parse};
 use super::{Db, MySql, ident, literal, micros, old_slot, own, purge};
 use crate::dialect::driver::translate;
-use crate::dialect::sql::{Sql, follows, shallow, sql, untaken};
-use crate::dialect::{Backlog, Chunk, Measure, ReadRequest, Reader, ScanRequest, Slab};
+use crate::dialect::sql::{Sql, follows, shallow, sql, unacknowledged};
+use crate::dialect::{
+    ChangeLog, ChangePage, Chunk, Cut, CutAt, CutRows, Measure, ReadRequest, ScanRequest, TableScanner, WantsMore,
+};
 use crate::fault::Passing;
 use crate::model::{
-    ChangeTable, Column, Committed, Cursor, Entry, Extent, Images, Mark, Span, Table, TableName, Taken, taken,
+    Acknowledged, ChangeRange, ChangeTable, Column, Committed, Cursor, Entry, Images, Mark, Span, Table, TableName,
+    acknowledged,
 };
 
-impl Reader for MySql {
+/// The rows of a cut.
+struct Ids {
+    ids: RoaringTreemap,
+    /// The lowest id that the view saw, even if the consumer has that row already.
+    floor: u64,
+}
+
+impl CutRows for Ids {
+    fn range(&self, change_table: &ChangeTable, after: u64, through: u64, rows: u64) -> ChangeRange {
+        let mut ids = self.ids.iter();
+        ids.advance_to(after + 1);
+        let runs = acknowledged::joined(ids.take_while(|id| *id <= through).map(|id| (id, id)));
+        ChangeRange {
+            floor: self.floor,
+            ..ChangeRange::new(change_table.stem(), after, through, Committed::Runs(runs), rows)
+        }
+    }
+}
+
+impl TableScanner for MySql {
     fn open_view(&mut self, pinned: &[TableName]) -> Result<()> {
-        self.cuts.clear();
         let pinned = pinned.iter().map(|table| ident(&table.name)).collect_vec();
         // The snapshot is taken at the first row that is read, so after these locks. `verify` needs no install.
         let pins = pinned.iter().map(|table| format!("SELECT 1 FROM {table} LIMIT 0;")).join(" ");
@@ -45,93 +66,14 @@ impl Reader for MySql {
         self.db.execute("ROLLBACK").map(drop)
     }
 
-    fn cut(&mut self, change_table: &ChangeTable, taken: &Taken, earlier: Option<&Committed>) -> Result<Backlog> {
-        let mut ids = RoaringTreemap::new();
-        match earlier {
-            Some(Committed::Runs(runs)) => runs.iter().for_each(|(first, last)| _ = ids.insert_range(first..=last)),
-            _ => self.find_ids(&own(&change_table.stem()), &mut ids)?,
-        }
-        let floor = ids.min().filter(|_| earlier.is_none()).unwrap_or(0);
-        self.spent_notes.extend(notes::spent(&mut self.db, change_table, ids.len())?);
-        taken.runs.iter().for_each(|(first, last)| _ = ids.remove_range(first..=last));
-        // LOCK TABLES on a table waits for the tables that its triggers write to.
-        if self.held.is_some() {
-            self.hold([own(&change_table.stem())].into_iter().chain(notes::table(change_table)?))?;
-        }
-        let (after, last) = (ids.min().map_or(0, |first| first - 1), ids.max());
-        let suspect = last.is_some() && notes::in_doubt(&mut self.db, change_table, after)?;
-        self.cuts.insert(change_table.id, (ids, floor));
-        Ok(Backlog { after, last, suspect, ..Backlog::default() })
-    }
-
-    fn read(&mut self, request: &ReadRequest<'_>) -> Result<Slab> {
-        let ReadRequest { change_table, after, .. } = *request;
-        let (ids, _) = &self.cuts[&change_table.id];
-        let through = ids.select(ids.rank(after) + request.rows as u64 - 1).unwrap_or(u64::MAX).min(request.through);
-        let wiring = Wiring::of(&change_table.shape.wiring)?;
-        let installed = change_table.shape.captured().collect_vec();
-        let forms = request.columns().iter().map(|(index, _)| Form::of(installed[*index], wiring.wide)).collect_vec();
-        let mut values = vec![sql!("seq"), mark(change_table)?, sql!("ts"), sql!("writer")];
-        let new = values.len();
-        values.extend(half(request, &forms, |index, column| Sql::trusted(ChangeTable::slot(index, column)))?);
-        let old = values.len();
-        if wiring.paired {
-            values.extend(half(request, &forms, old_slot)?);
-        }
-        let changes = own(&change_table.stem());
-        let query = format!(
-            "SELECT {} FROM {changes} WHERE seq > {after} AND seq <= {through} ORDER BY seq",
-            Sql::list(values)
-        );
-
-        let mut slab = Slab::new(request);
-        let read = stream(&mut self.db, query, |row| {
-            let given = |index| anyhow::Ok(field(row, index)?.unwrap_or(b"0"));
-            let at = parse(given(0)?)?;
-            if ids.contains(at) {
-                let (ts, writer) = (types::micros(given(2)?)?, parse(given(3)?)?);
-                let halves = match given(1)? {
-                    b"u" => &[(Mark::Old, old), (Mark::New, new)][..],
-                    letter => &[(Mark::from_letter(letter), new)],
-                };
-                slab.paired += halves.len() - 1;
-                for &(mark, first) in halves {
-                    let entry = match logged_image(row, first, request, &forms, &mut slab.images)? {
-                        Some(image) => Entry::new(at, mark, ts, image),
-                        None => Entry::new(at, Mark::Lost, ts, Span::default()),
-                    };
-                    let scanned = request.cursor.is_none() || given(first + request.columns().len())? == b"1";
-                    slab.entries.push(Entry { writer, scanned, ..entry });
-                }
-            }
-            Ok(!slab.is_full(request))
-        });
-        self.explained(read)?;
-        slab.last = slab.entries.last().is_none_or(|entry| entry.at == request.through);
-        Ok(slab)
-    }
-
-    fn extent(&self, change_table: &ChangeTable, after: u64, through: u64, rows: u64) -> Extent {
-        let (ids, floor) = &self.cuts[&change_table.id];
-        let mut ids = ids.iter();
-        ids.advance_to(after + 1);
-        let runs = taken::joined(ids.take_while(|id| *id <= through).map(|id| (id, id)));
-        Extent { floor: *floor, ..Extent::new(change_table.stem(), after, through, Committed::Runs(runs), rows) }
-    }
-
-    fn scan(
-        &mut self,
-        request: &ScanRequest<'_>,
-        chunk: &mut Chunk,
-        more: &mut dyn FnMut(&mut Chunk) -> Result<bool>,
-    ) -> Result<()> {
+    fn scan(&mut self, request: &ScanRequest<'_>, chunk: &mut Chunk, more: &mut WantsMore<'_>) -> Result<()> {
         let source = |column: &Column| sql!("t.{}", ident(&column.name));
         let values = Sql::list(request.columns.iter().map(|column| types::readable(column, &source(column))));
         let mut query = format!("SELECT {values} FROM {} AS t", ident(&request.table.name.name));
-        if let Some((walk, limit)) = request.walk {
-            let order = walk.iter().map(source).collect_vec();
+        if let Some((chunk_key, limit)) = request.chunk_key {
+            let order = chunk_key.iter().map(source).collect_vec();
             if let Some(after) = request.after {
-                query += &format!(" WHERE {}", follows(&order, &cursor_values(walk, after)?));
+                query += &format!(" WHERE {}", follows(&order, &cursor_values(chunk_key, after)?));
             }
             query += &format!(" ORDER BY {} LIMIT {limit}", Sql::list(order));
         }
@@ -142,18 +84,88 @@ impl Reader for MySql {
         self.explained(scanned)
     }
 
-    fn count(&mut self, table: &TableName, _: &ChangeTable) -> Result<RangeInclusive<i64>> {
+    fn estimate(&mut self, table: &Table) -> Result<u64> {
+        Ok(self.db.value(&statistic("table_rows", &table.name.name))?.parse().unwrap_or(0))
+    }
+}
+
+impl ChangeLog for MySql {
+    fn cut(&mut self, change_table: &ChangeTable, acknowledged: &Acknowledged, at: CutAt<'_>) -> Result<Cut> {
+        let mut ids = RoaringTreemap::new();
+        match at {
+            CutAt::Earlier(Committed::Runs(runs)) => {
+                runs.iter().for_each(|(first, last)| _ = ids.insert_range(first..=last))
+            }
+            _ => self.find_ids(&own(&change_table.stem()), &mut ids)?,
+        }
+        let floor = ids.min().filter(|_| !matches!(at, CutAt::Earlier(_))).unwrap_or(0);
+        let upkeep = notes::spent(&mut self.db, change_table, ids.len())?.into_iter().map(Sql::trusted).collect();
+        acknowledged.runs.iter().for_each(|(first, last)| _ = ids.remove_range(first..=last));
+        // LOCK TABLES on a table waits for the tables that its triggers write to.
+        if self.held.is_some() {
+            self.hold([own(&change_table.stem())].into_iter().chain(notes::table(change_table)?))?;
+        }
+        let (after, last) = (ids.min().map_or(0, |first| first - 1), ids.max());
+        let suspect = last.is_some() && notes::in_doubt(&mut self.db, change_table, after)?;
+        Ok(Cut { suspect, upkeep, ..Cut::new(change_table, after, last, Ids { ids, floor }) })
+    }
+
+    fn read(&mut self, request: &ReadRequest<'_>) -> Result<ChangePage> {
+        let (change_table, after) = (&request.cut.change_table, request.after);
+        let ids = &request.cut.rows_as::<Ids>().ids;
+        let through = ids.select(ids.rank(after) + request.rows as u64 - 1).unwrap_or(u64::MAX).min(request.through);
+        let metadata = EngineMetadata::of(&change_table.captured_schema.metadata)?;
+        let installed = change_table.captured_schema.captured().collect_vec();
+        let forms = request.columns().iter().map(|(index, _)| Form::of(installed[*index], metadata.wide)).collect_vec();
+        let mut values = vec![sql!("seq"), mark(change_table)?, sql!("ts"), sql!("writer")];
+        let new = values.len();
+        values.extend(half(request, &forms, |index, column| Sql::trusted(ChangeTable::slot(index, column)))?);
+        let old = values.len();
+        if metadata.paired {
+            values.extend(half(request, &forms, old_slot)?);
+        }
+        let changes = own(&change_table.stem());
+        let query = format!(
+            "SELECT {} FROM {changes} WHERE seq > {after} AND seq <= {through} ORDER BY seq",
+            Sql::list(values)
+        );
+
+        let mut page = ChangePage::new(request);
+        let read = stream(&mut self.db, query, |row| {
+            let given = |index| anyhow::Ok(field(row, index)?.unwrap_or(b"0"));
+            let at = parse(given(0)?)?;
+            if ids.contains(at) {
+                let (ts, writer) = (types::micros(given(2)?)?, parse(given(3)?)?);
+                let halves = match given(1)? {
+                    b"u" => &[(Mark::Old, old), (Mark::New, new)][..],
+                    letter => &[(Mark::from_letter(letter), new)],
+                };
+                page.paired += halves.len() - 1;
+                for &(mark, first) in halves {
+                    let entry = match logged_image(row, first, request, &forms, &mut page.images)? {
+                        Some(image) => Entry::new(at, mark, ts, image),
+                        None => Entry::new(at, Mark::Lost, ts, Span::default()),
+                    };
+                    let scanned = request.cursor.is_none() || given(first + request.columns().len())? == b"1";
+                    page.entries.push(Entry { writer, scanned, ..entry });
+                }
+            }
+            Ok(!page.is_full(request))
+        });
+        self.explained(read)?;
+        page.last = page.entries.last().is_none_or(|entry| entry.at == request.through);
+        Ok(page)
+    }
+
+    fn count(&mut self, table: &TableName, _: &Cut) -> Result<RangeInclusive<i64>> {
         self.hold([ident(&table.name)])?;
         let counted = self.db.value(&format!("SELECT count(*) FROM {}", ident(&table.name)));
         Ok(self.explained(counted)?.parse().map(|count| count..=count)?)
     }
 
-    fn estimate(&mut self, table: &Table) -> Result<u64> {
-        Ok(self.db.value(&statistic("table_rows", &table.name.name))?.parse().unwrap_or(0))
-    }
-
-    fn measure(&mut self, change_table: &ChangeTable, taken: &Taken) -> Result<Measure> {
-        let (changes, rows, sample) = (own(&change_table.stem()), self.untaken(change_table, taken), Measure::SAMPLE);
+    fn measure(&mut self, change_table: &ChangeTable, acknowledged: &Acknowledged) -> Result<Measure> {
+        let (changes, rows, sample) =
+            (own(&change_table.stem()), self.unacknowledged(change_table, acknowledged), Measure::SAMPLE);
         let (mark, oldest) = (mark(change_table)?, micros("min(ts)"));
         let bytes = statistic("data_length", changes.as_str());
         let mut measure = Measure::parse(&self.db.query(&format!(
@@ -168,16 +180,20 @@ impl Reader for MySql {
         Ok(measure)
     }
 
-    fn untaken(&self, change_table: &ChangeTable, taken: &Taken) -> Sql {
-        sql!("{} WHERE {}", own(&change_table.stem()), untaken("seq", taken))
+    fn unacknowledged(&self, change_table: &ChangeTable, acknowledged: &Acknowledged) -> Sql {
+        sql!("{} WHERE {}", own(&change_table.stem()), unacknowledged("seq", acknowledged))
     }
 
-    fn steer_writes(&mut self) -> Result<()> {
-        match purge::run(&mut self.db, &std::mem::take(&mut self.spent_notes)) {
+    fn maintain(&mut self, upkeep: &[Sql]) -> Result<()> {
+        match purge::run(&mut self.db, &upkeep.iter().map(Sql::to_string).collect_vec()) {
             Err(error) if Passing::is_unreachable(&error) => Err(error),
             // Their table may be locked, or have been dropped by an install. A later cut finds what is left.
             _ => Ok(()),
         }
+    }
+
+    fn purge(&mut self, ranges: &[ChangeRange]) -> Result<()> {
+        purge::purge(&mut self.db, ranges)
     }
 }
 
@@ -187,9 +203,9 @@ impl MySql {
         const SAMPLE: u64 = 100;
         /// InnoDB's header, and the columns that every change table has.
         const OVERHEAD: u64 = 36;
-        let columns = || change_table.shape.captured().enumerate();
+        let columns = || change_table.captured_schema.captured().enumerate();
         let mut slots = columns().map(|(index, column)| Sql::trusted(ChangeTable::slot(index, column))).collect_vec();
-        if Wiring::of(&change_table.shape.wiring)?.paired {
+        if EngineMetadata::of(&change_table.captured_schema.metadata)?.paired {
             slots.extend(columns().map(|(index, column)| old_slot(index, column)));
         }
         let bytes = shallow(slots.iter().map(|slot| sql!("ifnull(length({slot}), 0)")), " + ");
@@ -232,13 +248,13 @@ fn half(request: &ReadRequest<'_>, forms: &[Form], slot: fn(usize, &Column) -> S
     let columns =
         request.columns().iter().zip(forms).map(|((index, column), form)| (column, form, slot(*index, column)));
     let mut values = columns.clone().map(|(column, form, slot)| form.readable(column, &slot)).collect_vec();
-    if let Some((walk, cursor)) = request.cursor {
-        let slots = walk.iter().map(|walked| {
-            let (_, form, slot) = columns.clone().find(|(column, ..)| column.name == walked.name)?;
-            Some(form.comparable(walked, &slot))
+    if let Some((chunk_key, cursor)) = request.cursor {
+        let slots = chunk_key.iter().map(|key_column| {
+            let (_, form, slot) = columns.clone().find(|(column, ..)| column.name == key_column.name)?;
+            Some(form.comparable(key_column, &slot))
         });
         values.push(match slots.collect::<Option<Vec<_>>>() {
-            Some(slots) => sql!("({}) IS NOT TRUE", follows(&slots, &cursor_values(walk, cursor)?)),
+            Some(slots) => sql!("({}) IS NOT TRUE", follows(&slots, &cursor_values(chunk_key, cursor)?)),
             // Rows without the key are never delivered.
             None => sql!("0"),
         });
@@ -263,15 +279,15 @@ fn statistic(column: &'static str, table: &str) -> String {
     )
 }
 
-fn cursor_values(walk: &[Column], cursor: &Cursor) -> Result<Vec<Sql>> {
-    walk.iter().zip(cursor).map(|(column, scalar)| types::cursor_value(column, scalar)).collect()
+fn cursor_values(chunk_key: &[Column], cursor: &Cursor) -> Result<Vec<Sql>> {
+    chunk_key.iter().zip(cursor).map(|(column, scalar)| types::cursor_value(column, scalar)).collect()
 }
 
 /// Hands rows to `take` until it returns false.
 fn stream(db: &mut Db, query: String, mut take: impl FnMut(&MySqlRow) -> Result<bool>) -> Result<()> {
-    let result = db.line.run(async {
+    let result = db.transport.run(async {
         let (mut rows, mut wanted) = (db.connection.fetch(AssertSqlSafe(query)), true);
-        while let Some(row) = db.line.in_time(rows.try_next().map_err(translate::<sqlx::MySql>)).await? {
+        while let Some(row) = db.transport.in_time(rows.try_next().map_err(translate::<sqlx::MySql>)).await? {
             wanted = wanted && take(&row)?;
         }
         Ok(())

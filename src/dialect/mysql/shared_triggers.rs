@@ -8,16 +8,17 @@ use itertools::Itertools;
 use super::cascade::order::{self, Graph};
 use super::cascade::{self, Fate};
 use super::{MySql, among, ident};
-use crate::dialect::{Catalog, Ddl, Work};
+use crate::dialect::{TriggerCatalog, TriggerDdl, Work};
 use crate::model::{ChangeTable, TableName};
 
-/// See [`Ddl::shared_triggers`].
+/// See [`TriggerDdl::shared_triggers`].
 pub(super) fn reconcile(server: &mut MySql, works: &[&Work], added: &[ChangeTable]) -> Result<Vec<Work>> {
     let dropped: BTreeSet<_> = works.iter().flat_map(|work| &work.drop_triggers).collect();
     let mut present = server.own_triggers(None)?;
     present.retain(|trigger| !dropped.contains(&server.drop_trigger(trigger)));
-    let new =
-        added.iter().flat_map(|held| held.shape.hooks.iter().map(|hook| (held.trigger_name(&hook.role), &hook.on)));
+    let new = added.iter().flat_map(|held| {
+        held.captured_schema.trigger_specs.iter().map(|spec| (held.trigger_name(&spec.role), &spec.on))
+    });
     // Triggers fire in the order in which they were made, which is that of their ids.
     let triggers = present.iter().map(|trigger| (trigger.name.clone(), &trigger.on)).chain(new);
     let triggers = triggers.sorted_by_key(|(name, _)| ChangeTable::id_in(name)).collect_vec();

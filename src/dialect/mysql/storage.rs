@@ -4,12 +4,12 @@
 //! value in a narrower type. So a *wide* change table holds numbers and times as the text that the server prints, and
 //! strings at any length. That stays exact when the column is widened, and otherwise shows that it has changed.
 
-use super::catalog::Wiring;
+use super::catalog::EngineMetadata;
 use super::ident;
 use super::types::{self, GEOMETRIES, family};
 use crate::dialect::Logged;
 use crate::dialect::sql::{Sql, sql};
-use crate::model::{Column, Kind, Shape, Type};
+use crate::model::{CapturedSchema, Column, Kind, Type};
 
 /// How a change table holds one column.
 #[derive(Clone, Copy, PartialEq)]
@@ -186,9 +186,9 @@ pub(super) fn images_a_row(columns: &[Column], wide: bool, page_bytes: u64) -> u
     (in_a_page / page).min(IN_A_ROW / row)
 }
 
-/// See [`Ddl::logged`](crate::dialect::Ddl::logged). Triggers log whichever column has a name when they fire.
-pub(super) fn logged(installed: &Shape, now: &[Column]) -> Logged {
-    let wide = Wiring::of(&installed.wiring).is_ok_and(|wiring| wiring.wide);
+/// See [`TriggerReview::logged`](crate::dialect::TriggerReview::logged). Triggers log whichever column has a name when they fire.
+pub(super) fn logged(installed: &CapturedSchema, now: &[Column]) -> Logged {
+    let wide = EngineMetadata::of(&installed.metadata).is_ok_and(|metadata| metadata.wide);
     let named = |name: &String| now.iter().find(|column| column.name == *name);
     let is_hidden = |column: &&Column| installed.hidden.contains(&column.name);
     let hidden_one_is_gone = installed.columns.iter().filter(is_hidden).any(|column| named(&column.name).is_none());

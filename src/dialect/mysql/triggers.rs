@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::cascade::{self, notes};
 use super::cascade_triggers;
-use super::catalog::Wiring;
+use super::catalog::EngineMetadata;
 use super::storage::Form;
 use super::{Flavor, anchor_name, ident, identical, old_slot, own};
 use crate::dialect::sql::{Sql, sql, statement, wrapped};
@@ -21,7 +21,7 @@ use crate::model::{ChangeTable, Column, Kind};
 #[derive(Template)]
 #[template(path = "mysql/change_table.sql")]
 struct CreateChangeTable<'a> {
-    c: &'a Capture<'a>,
+    c: &'a MySqlTriggers<'a>,
 }
 
 #[derive(Template)]
@@ -39,7 +39,7 @@ struct CreateAnchor<'a> {
 #[derive(Template)]
 #[template(path = "mysql/anchor_trigger.sql")]
 struct AnchorTrigger<'a> {
-    c: &'a Capture<'a>,
+    c: &'a MySqlTriggers<'a>,
     anchor: &'a Sql,
 }
 
@@ -47,7 +47,7 @@ struct AnchorTrigger<'a> {
 #[derive(Template)]
 #[template(path = "mysql/trial_trigger.sql")]
 struct TrialTrigger<'a> {
-    c: &'a Capture<'a>,
+    c: &'a MySqlTriggers<'a>,
     /// Queries that follow each cascade from no row.
     cascades: Vec<Sql>,
 }
@@ -55,7 +55,7 @@ struct TrialTrigger<'a> {
 #[derive(Template)]
 #[template(path = "mysql/trigger.sql")]
 struct CreateTrigger<'a> {
-    c: &'a Capture<'a>,
+    c: &'a MySqlTriggers<'a>,
     name: Sql,
     event: &'static str,
     log: Sql,
@@ -65,7 +65,7 @@ struct CreateTrigger<'a> {
 #[derive(Template)]
 #[template(path = "mysql/log.sql")]
 struct Log<'a> {
-    c: &'a Capture<'a>,
+    c: &'a MySqlTriggers<'a>,
     rows: Vec<(char, Sql)>,
     /// One row holds both images of an update.
     paired: bool,
@@ -80,7 +80,7 @@ struct Skip {
     certain: Sql,
 }
 
-pub(super) struct Slot<'a> {
+pub(super) struct LogColumn<'a> {
     pub column: &'a Column,
     pub slot: Sql,
     old_slot: Sql,
@@ -89,21 +89,22 @@ pub(super) struct Slot<'a> {
 }
 
 /// The pieces of a change table's SQL.
-pub(super) struct Capture<'a> {
+pub(super) struct MySqlTriggers<'a> {
     change_table: &'a ChangeTable,
     table: Sql,
     pub changes: Sql,
     pub notes: Option<Sql>,
     pub anchor: Option<Sql>,
-    pub columns: Vec<Slot<'a>>,
-    pub wiring: Wiring,
+    pub columns: Vec<LogColumn<'a>>,
+    pub metadata: EngineMetadata,
 }
 
-impl<'a> Capture<'a> {
+impl<'a> MySqlTriggers<'a> {
     pub fn new(change_table: &'a ChangeTable, flavor: &Flavor) -> Result<Self> {
-        let (shape, wiring) = (&change_table.shape, Wiring::of(&change_table.shape.wiring)?);
-        let wide = wiring.wide;
-        let columns = shape.captured().enumerate().map(|(index, column)| Slot {
+        let (captured_schema, metadata) =
+            (&change_table.captured_schema, EngineMetadata::of(&change_table.captured_schema.metadata)?);
+        let wide = metadata.wide;
+        let columns = captured_schema.captured().enumerate().map(|(index, column)| LogColumn {
             column,
             slot: Sql::trusted(ChangeTable::slot(index, column)),
             old_slot: old_slot(index, column),
@@ -112,12 +113,13 @@ impl<'a> Capture<'a> {
         });
         Ok(Self {
             change_table,
-            table: ident(&shape.table.name),
+            table: ident(&captured_schema.table.name),
             changes: own(&change_table.stem()),
-            notes: notes::table(change_table)?.filter(|_| shape.revision > 1),
-            anchor: (flavor.needs_anchor && shape.revision > 1).then(|| Sql::trusted(anchor_name(change_table.id))),
+            notes: notes::table(change_table)?.filter(|_| captured_schema.revision > 1),
+            anchor: (flavor.needs_anchor && captured_schema.revision > 1)
+                .then(|| Sql::trusted(anchor_name(change_table.id))),
             columns: columns.collect(),
-            wiring,
+            metadata,
         })
     }
 
@@ -141,8 +143,11 @@ impl<'a> Capture<'a> {
 
     /// The trial trigger, and then the real ones.
     pub fn triggers(&self) -> Result<Vec<String>> {
-        let cascades =
-            cascade::all(&self.change_table.shape.table.name, &self.wiring.foreign_keys, &self.wiring.lookups);
+        let cascades = cascade::all(
+            &self.change_table.captured_schema.table.name,
+            &self.metadata.foreign_keys,
+            &self.metadata.lookups,
+        );
         let trial = TrialTrigger { c: self, cascades: cascades.iter().map(|cascade| cascade.trial()).collect() };
         let mut triggers = vec![statement(&trial)?];
         for (role, event, old, new, skip) in [
@@ -159,7 +164,7 @@ impl<'a> Capture<'a> {
 
     /// Finds an excluded column too.
     pub fn column(&self, name: &str) -> Option<&'a Column> {
-        self.change_table.shape.columns.iter().find(|column| column.name == name)
+        self.change_table.captured_schema.columns.iter().find(|column| column.name == name)
     }
 
     pub fn trigger_name(&self, role: &str) -> String {
@@ -169,7 +174,7 @@ impl<'a> Capture<'a> {
     /// The INSERT that logs a change of one row, from the values that it had and those that it gets.
     pub fn log(&self, old: Option<Sql>, new: Option<Sql>, note: Option<&Sql>) -> Result<Sql> {
         let rows = match (old, new) {
-            (Some(old), Some(new)) if self.wiring.paired => vec![('u', sql!("{new},\n    {old}"))],
+            (Some(old), Some(new)) if self.metadata.paired => vec![('u', sql!("{new},\n    {old}"))],
             (Some(old), Some(new)) => vec![('o', old), ('n', new)],
             (old, new) => old.map(|old| ('d', old)).into_iter().chain(new.map(|new| ('i', new))).collect(),
         };
@@ -191,7 +196,7 @@ impl<'a> Capture<'a> {
 
     /// Only an update of a constrained column can be skipped, and then the row is still as it was.
     fn skip(&self) -> Option<Skip> {
-        let Wiring { identity, constrained, .. } = &self.wiring;
+        let EngineMetadata { identity, constrained, .. } = &self.metadata;
         // `<=>` compares integers exactly, and costs less than comparing bytes.
         let is_integer = |name: &String| {
             self.column(name).is_some_and(|column| matches!(column.kind, Kind::Integer | Kind::Unsigned))

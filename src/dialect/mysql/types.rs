@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{MySql, literal};
+use crate::dialect::ColumnTypes;
 use crate::dialect::sql::{Sql, hex, sql};
-use crate::dialect::types::{self, Types};
+use crate::dialect::types;
 use crate::format::typed::{self, Typed};
 use crate::model::{Column, Images, Kind, Scalar, Storage, Type, Value};
 
@@ -59,7 +60,7 @@ pub(super) fn column(name: String, declared: String, collation: Option<String>, 
     column
 }
 
-impl Types for MySql {
+impl ColumnTypes for MySql {
     fn set_type(&self, column: &mut Column) {
         set_type(column);
     }
@@ -79,8 +80,8 @@ pub(super) fn readable(column: &Column, value: &Sql) -> Sql {
         "decimal" if column.declared.contains("zerofill") => sql!("{value} + 0"),
         geometry if GEOMETRIES.contains(&geometry) => {
             // MySQL puts the latitude first in most geographic systems. MariaDB does not, and skips this comment.
-            let shape = sql!("ST_AsText({value} /*!80000 , 'axis-order=long-lat' */)");
-            let text = sql!("concat(IF(ST_SRID({value}) = 0, '', concat('SRID=', ST_SRID({value}), ';')), {shape})");
+            let wkt = sql!("ST_AsText({value} /*!80000 , 'axis-order=long-lat' */)");
+            let text = sql!("concat(IF(ST_SRID({value}) = 0, '', concat('SRID=', ST_SRID({value}), ';')), {wkt})");
             // Text longer than max_allowed_packet would come back as null.
             sql!("IF({value} IS NULL, NULL, coalesce({text}, ''))")
         }
@@ -89,7 +90,7 @@ pub(super) fn readable(column: &Column, value: &Sql) -> Sql {
 }
 
 /// Whether comparing with a value read from the column follows the order of its index.
-pub(super) fn can_walk(column: &Column) -> bool {
+pub(super) fn can_be_in_chunk_key(column: &Column) -> bool {
     match column.kind {
         Kind::Integer | Kind::Decimal | Kind::Binary | Kind::Date | Kind::Timestamp | Kind::Instant => true,
         _ => matches!(family(&column.declared), "bigint" | "char" | "varchar"),

@@ -7,10 +7,10 @@ use sea_query::PostgresQueryBuilder;
 
 use super::types::EPOCH;
 use super::{Postgres, ident, literal, qualified};
-use crate::dialect::TextRows;
 use crate::dialect::driver::translate;
+use crate::dialect::role::target::{self, Filled, ForeignKey, STAGE, TargetColumn, ValueOutOfRange};
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::target::{self, Filled, ForeignKey, Misfit, STAGE, Slot, Target};
+use crate::dialect::{Connection, SqlTarget, TargetSchema};
 use crate::format::typed::{self, Digits, NANOS_A_DAY, Typed};
 use crate::model::{TableName, Type, Value, Values};
 
@@ -46,7 +46,7 @@ fn spelled(of: Type) -> (&'static str, u32) {
     }
 }
 
-fn held_as(slot: &Slot) -> Type {
+fn held_as(slot: &TargetColumn) -> Type {
     match slot.of {
         Type::Unsigned => Type::Decimal(Some((20, 0))),
         Type::Decimal(Some((1001.., _))) => Type::Decimal(None),
@@ -55,23 +55,7 @@ fn held_as(slot: &Slot) -> Type {
     }
 }
 
-impl Target for Postgres {
-    fn ident(&self, name: &str) -> Sql {
-        ident(name)
-    }
-
-    fn literal(&self, text: &str) -> Sql {
-        literal(text)
-    }
-
-    fn query(&mut self, sql: &str) -> Result<TextRows> {
-        self.db.query(sql)
-    }
-
-    fn execute(&mut self, sql: &str) -> Result<Option<u64>> {
-        Ok(Some(self.db.execute(sql)?.rows_affected()))
-    }
-
+impl TargetSchema for Postgres {
     /// The stage has no statistics, and a join that scans the copy for each batch would make a drain quadratic.
     /// An adopted table's triggers and defaults get the search path that they are used to.
     fn start_copying(&mut self) -> Result<Option<String>> {
@@ -88,13 +72,13 @@ impl Target for Postgres {
         false
     }
 
-    fn limit_lengths(&self, slots: &mut [Slot]) {
+    fn limit_lengths(&self, slots: &mut [TargetColumn]) {
         for slot in slots {
             slot.length.take_if(|length| self.raw_text || slot.of != Type::Text || *length > LONGEST_VARCHAR);
         }
     }
 
-    fn type_name(&self, slot: &Slot) -> Sql {
+    fn type_name(&self, slot: &TargetColumn) -> Sql {
         let (name, brackets) = (spelled(held_as(slot)).0, if slot.array { "[]" } else { "" });
         match held_as(slot) {
             Type::Decimal(Some((precision, scale))) => sql!("{name}({precision}, {scale}){brackets}"),
@@ -111,15 +95,15 @@ impl Target for Postgres {
         Ok(())
     }
 
-    fn create_table(&self, table: &TableName, slots: &[Slot]) -> String {
+    fn create_table(&self, table: &TableName, slots: &[TargetColumn]) -> String {
         target::create_table(self, table, slots, PostgresQueryBuilder)
     }
 
-    fn add_column(&self, table: &TableName, slot: &Slot) -> String {
+    fn add_column(&self, table: &TableName, slot: &TargetColumn) -> String {
         target::add_column(self, table, slot, PostgresQueryBuilder)
     }
 
-    fn retype_column(&mut self, table: &TableName, slot: &Slot) -> Result<()> {
+    fn retype_column(&mut self, table: &TableName, slot: &TargetColumn) -> Result<()> {
         let (column, name) = (ident(&slot.name), self.type_name(slot));
         let value = match slot.of {
             Type::Binary => sql!("convert_to({column}::text, 'UTF8')"),
@@ -145,18 +129,6 @@ impl Target for Postgres {
         Ok(ForeignKey::parse(self.query(include_str!("../../../dialects/postgres/copy_foreign_keys.sql"))?))
     }
 
-    /// Only a deferrable key can wait, so any other is made one until the second statement.
-    fn suspend(&self, key: &ForeignKey) -> [String; 2] {
-        let alter = |to: &str| match key.deferrable {
-            true => String::new(),
-            false => format!("ALTER TABLE {} ALTER CONSTRAINT {} {to}; ", qualified(&key.table), ident(&key.name)),
-        };
-        [
-            alter("DEFERRABLE") + "SET CONSTRAINTS ALL DEFERRED",
-            format!("SET CONSTRAINTS ALL IMMEDIATE; {}", alter("NOT DEFERRABLE")),
-        ]
-    }
-
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()> {
         let (old, new, name) = (qualified(table), qualified(other), ident(&table.name));
         self.db.execute(&format!("DROP TABLE {old}; ALTER TABLE {new} RENAME TO {name}")).map(drop)
@@ -169,22 +141,36 @@ impl Target for Postgres {
             literal(qualified(table).as_str())
         ))?))
     }
+}
+
+impl SqlTarget for Postgres {
+    /// Only a deferrable key can wait, so any other is made one until the second statement.
+    fn suspend(&self, key: &ForeignKey) -> [String; 2] {
+        let alter = |to: &str| match key.deferrable {
+            true => String::new(),
+            false => format!("ALTER TABLE {} ALTER CONSTRAINT {} {to}; ", qualified(&key.table), ident(&key.name)),
+        };
+        [
+            alter("DEFERRABLE") + "SET CONSTRAINTS ALL DEFERRED",
+            format!("SET CONSTRAINTS ALL IMMEDIATE; {}", alter("NOT DEFERRABLE")),
+        ]
+    }
 
     fn stage(&self) -> TableName {
         TableName { schema: Some("pg_temp".into()), name: STAGE.into() }
     }
 
-    fn create_stage(&mut self, slots: &[Slot]) -> Result<()> {
+    fn create_stage(&mut self, slots: &[TargetColumn]) -> Result<()> {
         let (stage, columns) = (qualified(&self.stage()), target::definitions(self, slots));
         let create = format!("DROP TABLE IF EXISTS {stage}; CREATE TEMPORARY TABLE {stage} ({columns}) ON COMMIT DROP");
         self.db.execute(&create).map(drop)
     }
 
-    fn load(&mut self, table: &TableName, slots: &[Slot], rows: &[Values<'_>]) -> Result<()> {
+    fn load(&mut self, table: &TableName, slots: &[TargetColumn], rows: &[Values<'_>]) -> Result<()> {
         let columns = Sql::list(slots.iter().map(|slot| ident(&slot.name)));
         let statement = format!("COPY {} ({columns}) FROM STDIN (FORMAT binary)", qualified(table));
         let types: Vec<_> = slots.iter().map(|slot| (held_as(slot), slot.array)).collect();
-        let (line, failed) = (&self.db.line, translate::<sqlx::Postgres>);
+        let (line, failed) = (&self.db.transport, translate::<sqlx::Postgres>);
         line.run(async {
             let mut copy = line.in_time(self.db.connection.copy_in_raw(&statement).map_err(failed)).await?;
             let (mut out, mut scratch) = (b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0".to_vec(), Vec::new());
@@ -193,7 +179,7 @@ impl Target for Postgres {
                 let mut fields = values.zip(&types);
                 if let Some(slot) = fields.position(|(value, of)| field(&mut out, value, *of, &mut scratch).is_none()) {
                     line.in_time(copy.abort("a value does not fit").map_err(failed)).await?;
-                    return Err(Misfit { row, slot }.into());
+                    return Err(ValueOutOfRange { row, slot }.into());
                 } else if out.len() >= PIECE_BYTES {
                     line.in_time(copy.send(&out[..]).map_err(failed)).await?;
                     out.clear();
@@ -214,8 +200,8 @@ impl Target for Postgres {
     }
 
     /// json has no equality, 1.0 equals 1.00, and a cast to a length would cut text.
-    fn same(&self, slot: &Slot, left: &Sql, right: &Sql) -> Sql {
-        let name = self.type_name(&Slot { length: None, ..slot.clone() });
+    fn same(&self, slot: &TargetColumn, left: &Sql, right: &Sql) -> Sql {
+        let name = self.type_name(&TargetColumn { length: None, ..slot.clone() });
         let by_text = matches!(slot.of, Type::Json(_) | Type::Decimal(None));
         let cast = if by_text { "::text" } else { "" };
         sql!("{left}::{name}{cast} IS NOT DISTINCT FROM {right}{cast}")

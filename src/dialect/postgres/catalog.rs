@@ -1,14 +1,13 @@
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use askama::Template;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Postgres, ident, literal, name_rows, own, qualified, spill, types};
+use super::{Postgres, ident, literal, name_rows, own, qualified, types};
+use crate::dialect::role::trigger_health::verdict;
 use crate::dialect::sql::{self, Sql};
-use crate::dialect::{Catalog, Grant, Listed, Trigger, verdict};
-use crate::model::{ChangeTable, Column, Facts, Hook, Storage, Table, TableName, UniqueKey};
+use crate::dialect::{Catalog, Grant, Listed, Trigger, TriggerCatalog};
+use crate::model::{CatalogFingerprint, ChangeTable, Column, Storage, Table, TableName, TriggerSpec, UniqueKey};
 
 pub(super) const EVENTS: [&str; 3] = ["insert", "update", "delete"];
 const ALWAYS: &str = "always enabled";
@@ -55,16 +54,16 @@ pub(super) enum Family {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Wiring {
+pub(super) struct EngineMetadata {
     pub family: Family,
     /// A row of the change table has room for both halves of an update.
     #[serde(default)]
     pub paired: bool,
 }
 
-impl Wiring {
-    pub fn of(wiring: &serde_json::Value) -> Result<Self> {
-        Ok(Self::deserialize(wiring)?)
+impl EngineMetadata {
+    pub fn of(metadata: &serde_json::Value) -> Result<Self> {
+        Ok(Self::deserialize(metadata)?)
     }
 }
 
@@ -74,7 +73,7 @@ struct Described {
     members: Vec<Member>,
     columns: Vec<Attribute>,
     keys: Vec<UniqueKey>,
-    type_facts: Facts,
+    type_facts: CatalogFingerprint,
     has_parent: bool,
     filtered: bool,
 }
@@ -117,17 +116,16 @@ impl Catalog for Postgres {
         Ok(tables)
     }
 
-    fn own_tables(&mut self) -> Result<BTreeSet<String>> {
-        let sql =
-            "SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace('rowtap') AND relkind IN ('r', 'S')";
-        let all: BTreeSet<_> = self.db.column(sql)?.into_iter().collect();
-        // A change table is whole only with its companions.
-        let is_whole = |stem: &&String| spill::companions(stem).iter().all(|companion| all.contains(companion));
-        let tables: BTreeSet<_> = all.iter().filter(is_whole).cloned().collect();
-        // DDL is transactional, so a schema without this table is someone else's.
-        Ok(if tables.contains("format") { tables } else { BTreeSet::new() })
+    fn is_unique(&mut self, table: &TableName, columns: &[String]) -> Result<bool> {
+        let duplicates = sql::duplicates(&qualified(table), columns.iter().map(|name| ident(name)).collect());
+        let found =
+            self.begin_view(std::slice::from_ref(table)).and_then(|()| self.db.query(&format!("{duplicates} LIMIT 1")));
+        self.end_view()?;
+        Ok(found?.is_empty())
     }
+}
 
+impl TriggerCatalog for Postgres {
     fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>> {
         let trigger = |[name, schema, table, state, stamp]: [String; 5]| Trigger {
             name,
@@ -151,7 +149,7 @@ impl Catalog for Postgres {
     }
 
     fn check(&mut self, tables: &[&Table]) -> Result<Vec<String>> {
-        let names = name_rows(tables.iter().flat_map(|table| &table.hooks).map(|hook| &hook.on).unique());
+        let names = name_rows(tables.iter().flat_map(|table| &table.trigger_specs).map(|spec| &spec.on).unique());
         let findings = self.db.texts(&Check { names }.render()?)?;
         verdict(findings.into_iter().map(|[refusal, message]| (refusal == "t", message)))
     }
@@ -159,18 +157,10 @@ impl Catalog for Postgres {
     fn grants(&mut self, role: &str) -> Result<Vec<Grant>> {
         Ok(self.db.rows(&Grants { grantee: literal(role) }.render()?)?.into_iter().map(Grant::parse).collect())
     }
-
-    fn is_unique(&mut self, table: &TableName, columns: &[String]) -> Result<bool> {
-        let duplicates = sql::duplicates(&qualified(table), columns.iter().map(|name| ident(name)).collect());
-        let found =
-            self.begin_view(std::slice::from_ref(table)).and_then(|()| self.db.query(&format!("{duplicates} LIMIT 1")));
-        self.end_view()?;
-        Ok(found?.is_empty())
-    }
 }
 
 fn table(described: Described) -> Result<Table> {
-    let Described { members, columns, mut keys, type_facts: mut facts, .. } = described;
+    let Described { members, columns, mut keys, type_facts: mut fingerprint, .. } = described;
     let name = members[0].name.clone();
     let family = match members[0].kind {
         'p' => Family::Partitioned,
@@ -181,11 +171,11 @@ fn table(described: Described) -> Result<Table> {
 
     // Partitions get their parent's row triggers, and inheritance children do not.
     let hosts = if family == Family::Inherited { &members[..] } else { &members[..1] };
-    let hook = |role: &str, on: &TableName| Hook { role: role.into(), on: on.clone(), state: ALWAYS.into() };
-    let mut hooks = vec![hook("truncate", &name)];
-    hooks.extend(EVENTS.iter().cartesian_product(hosts).map(|(event, host)| hook(event, &host.name)));
+    let spec = |role: &str, on: &TableName| TriggerSpec { role: role.into(), on: on.clone(), state: ALWAYS.into() };
+    let mut trigger_specs = vec![spec("truncate", &name)];
+    trigger_specs.extend(EVENTS.iter().cartesian_product(hosts).map(|(event, host)| spec(event, &host.name)));
 
-    facts.insert(
+    fingerprint.insert(
         "files".into(),
         members
             .iter()
@@ -194,19 +184,22 @@ fn table(described: Described) -> Result<Table> {
             .map(|(oid, file)| format!("{oid}/{file}"))
             .join(" "),
     );
-    facts.insert("filled".into(), columns.iter().filter(|column| column.filled).map(|column| column.id).join(" "));
+    fingerprint
+        .insert("filled".into(), columns.iter().filter(|column| column.filled).map(|column| column.id).join(" "));
     let mut risks = Vec::new();
     for Attribute { id, name, storage, r#virtual, .. } in &columns {
-        facts.insert(format!("column {name}"), format!("{id} {}", storage.type_id.unwrap_or(0)));
-        facts.insert(format!("attribute {id}"), name.clone());
+        fingerprint.insert(format!("column {name}"), format!("{id} {}", storage.type_id.unwrap_or(0)));
+        fingerprint.insert(format!("attribute {id}"), name.clone());
         risks.extend(r#virtual.then(|| format!("triggers cannot see the virtual column {name}, so it is left out")));
     }
 
     let column = |Attribute { id, name, declared, storage, .. }| types::column(id, name, declared, storage);
     let columns: Vec<Column> = columns.into_iter().filter(|column| !column.r#virtual).map(column).collect();
     for key in &mut keys {
-        key.walkable &=
-            key.columns.iter().all(|name| columns.iter().any(|column| column.name == *name && types::can_walk(column)));
+        key.chunkable &= key
+            .columns
+            .iter()
+            .all(|name| columns.iter().any(|column| column.name == *name && types::can_be_in_chunk_key(column)));
     }
     if family == Family::Inherited {
         // A parent's indexes do not cover its children.
@@ -221,14 +214,14 @@ fn table(described: Described) -> Result<Table> {
             .filtered
             .then(|| "row-level security hides rows from this role; use a role with BYPASSRLS".to_owned()),
     };
-    let wiring = Wiring { family, paired: types::fit_a_page(columns.iter().chain(&columns)) };
+    let metadata = EngineMetadata { family, paired: types::fit_a_page(columns.iter().chain(&columns)) };
     Ok(Table {
         name,
         columns,
         keys,
-        hooks,
-        wiring: serde_json::to_value(wiring)?,
-        facts,
+        trigger_specs,
+        metadata: serde_json::to_value(metadata)?,
+        fingerprint,
         altered: None,
         // A crash empties an unlogged table and leaves no sign.
         needs_count: members.iter().any(|member| member.unlogged),

@@ -6,14 +6,14 @@ use anyhow::Result;
 use askama::Template;
 use sea_query::PostgresQueryBuilder;
 
-use super::catalog::{Family, Wiring};
+use super::catalog::{EngineMetadata, Family};
 use super::spill::Relations;
 use super::triggers::{self, FUNCTIONS, MakePrivate};
-use super::{Postgres, book_table, ident, literal, name_rows, own, qualified};
-use crate::bookkeeping::{Book, Write};
+use super::{Postgres, ident, literal, name_rows, own, qualified, state_table_name};
+use crate::dialect::role::trigger_ddl;
 use crate::dialect::sql::{Sql, sql, statement, statements, wrapped};
-use crate::dialect::{Ddl, Step, Trigger, Work, script};
-use crate::model::{ChangeTable, Shape, TableName};
+use crate::dialect::{StateTable, Step, Trigger, TriggerDdl, TriggerReview, Work, Write};
+use crate::model::{CapturedSchema, ChangeTable, TableName};
 
 /// Below the default `deadlock_timeout`, so that in a deadlock it is rowtap that gives way.
 const LOCK_WAIT: &str = "400ms";
@@ -38,10 +38,10 @@ struct Blockers {
     names: Sql,
 }
 
-impl Ddl for Postgres {
+impl TriggerDdl for Postgres {
     fn migrations(&self) -> Result<Vec<Vec<String>>> {
         let mut first = statements(include_str!("../../../migrations/postgres/0001_bookkeeping.sql"));
-        let relations = wrapped(Book::ALL.map(|book| own(book.stem())), ", ", 6);
+        let relations = wrapped(StateTable::ALL.map(|state_table| own(state_table.stem())), ", ", 6);
         first.push(statement(&MakePrivate { relations, functions: Sql::default(), with_schema: true })?);
 
         let mut second = statements(include_str!("../../../migrations/postgres/0002_row_triggers.sql"));
@@ -57,7 +57,7 @@ impl Ddl for Postgres {
     fn drop_bookkeeping(&self) -> Result<Vec<String>> {
         let functions = SHARED_FUNCTIONS.into_iter().chain(["changed_shape"]).map(own);
         Ok(vec![
-            format!("DROP TABLE {}", Sql::list(Book::ALL.map(|book| own(book.stem())))),
+            format!("DROP TABLE {}", Sql::list(StateTable::ALL.map(|state_table| own(state_table.stem())))),
             format!("DROP FUNCTION IF EXISTS {}", wrapped(functions, ", ", 2)),
             "DROP SEQUENCE IF EXISTS rowtap.clock".into(),
             "DROP SCHEMA rowtap".into(),
@@ -101,11 +101,12 @@ impl Ddl for Postgres {
     fn grant(&self, role: &str, change_table: Option<&ChangeTable>) -> Result<Vec<String>> {
         let rights = match change_table {
             None => {
-                let books = Book::ALL.map(|book| sql!("{} ON {}", book.rights(), own(book.stem())));
-                [sql!("USAGE ON SCHEMA rowtap")].into_iter().chain(books).collect()
+                let state_store =
+                    StateTable::ALL.map(|state_table| sql!("{} ON {}", state_table.rights(), own(state_table.stem())));
+                [sql!("USAGE ON SCHEMA rowtap")].into_iter().chain(state_store).collect()
             }
             Some(change_table) => {
-                let (table, own) = (&change_table.shape.table, Relations::of(&change_table.stem()));
+                let (table, own) = (&change_table.captured_schema.table, Relations::of(&change_table.stem()));
                 vec![
                     sql!("USAGE ON SCHEMA {}", ident(table.schema.as_deref().unwrap_or_default())),
                     sql!("SELECT, DELETE ON {}, {}", own.changes, own.spill),
@@ -121,7 +122,7 @@ impl Ddl for Postgres {
     }
 
     fn inline(&self, write: &Write) -> String {
-        write.inline(book_table, PostgresQueryBuilder)
+        write.inline(state_table_name, PostgresQueryBuilder)
     }
 
     fn steps(&self, works: Vec<Work>) -> Result<Vec<Step>> {
@@ -131,7 +132,7 @@ impl Ddl for Postgres {
                 "SET LOCAL search_path = pg_catalog, pg_temp;\nSET LOCAL client_min_messages = warning;\nSET LOCAL lock_timeout = '{LOCK_WAIT}'"
             ),
         ];
-        script::transactions(works, script::TABLES_A_TRANSACTION, &begin, |tables, drops| {
+        trigger_ddl::transactions(works, trigger_ddl::TABLES_A_TRANSACTION, &begin, |tables, drops| {
             let mode = if drops { "ACCESS EXCLUSIVE" } else { "SHARE ROW EXCLUSIVE" };
             Ok(vec![
                 // One limit for all the tables, since writers queue behind the first while the last is awaited.
@@ -150,10 +151,16 @@ impl Ddl for Postgres {
     fn blockers(&mut self, tables: &[TableName]) -> Result<Vec<String>> {
         self.db.column(&Blockers { names: name_rows(tables) }.render()?)
     }
+}
 
-    fn adapts(&self, installed: &Shape, wanted: &Shape) -> bool {
-        let family = |shape: &Shape| Wiring::of(&shape.wiring).ok().map(|wiring| wiring.family);
-        let hosts = |shape: &Shape| shape.hooks.iter().map(|hook| hook.on.clone()).collect::<BTreeSet<_>>();
+impl TriggerReview for Postgres {
+    fn adapts(&self, installed: &CapturedSchema, wanted: &CapturedSchema) -> bool {
+        let family = |captured_schema: &CapturedSchema| {
+            EngineMetadata::of(&captured_schema.metadata).ok().map(|metadata| metadata.family)
+        };
+        let hosts = |captured_schema: &CapturedSchema| {
+            captured_schema.trigger_specs.iter().map(|spec| spec.on.clone()).collect::<BTreeSet<_>>()
+        };
         match (family(installed), family(wanted)) {
             (Some(Family::Inherited), Some(Family::Inherited)) => hosts(installed) == hosts(wanted),
             (Some(Family::Child), Some(Family::Alone)) => true,
@@ -162,7 +169,7 @@ impl Ddl for Postgres {
         }
     }
 
-    fn known_fault(&self, _installed: &Shape) -> Option<&'static str> {
+    fn known_fault(&self, _installed: &CapturedSchema) -> Option<&'static str> {
         Some("a role that may drain can forge changes and run code as the installer, and the triggers can fail writes")
     }
 }

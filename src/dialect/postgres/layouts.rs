@@ -54,10 +54,10 @@ impl Group {
 }
 
 impl Postgres {
-    /// For [`Backlog::labels`](crate::dialect::Backlog::labels): each group whose columns are not the change table's.
+    /// For [`Cut::labels`](crate::dialect::Cut::labels): each group whose columns are not the change table's.
     pub(super) fn groups(&mut self, change_table: &ChangeTable, cut: &Zones) -> Result<Vec<(String, Vec<Column>)>> {
-        let installed = change_table.shape.captured().cloned().collect_vec();
-        let live = self.described.get(&change_table.shape.table).map_or(&[][..], Vec::as_slice);
+        let installed = change_table.captured_schema.captured().cloned().collect_vec();
+        let live = self.described.get(&change_table.captured_schema.table).map_or(&[][..], Vec::as_slice);
         let narrowed = |column: &Column| same_column(live, column).is_some_and(|now| !now.holds(column));
         let rewritten_at = match installed.iter().any(narrowed) && cut.last().is_some() {
             true if has_versions(change_table) => last_before_rewrite(&mut self.db, change_table, cut)?,

@@ -46,12 +46,12 @@ impl Lock {
         let renewal = Take { key, renewing: Some(&db.prelude) }.render()?;
         let (release, released) = channel();
         let keeper = std::thread::spawn(move || {
-            db.line.patience = Some(PATIENCE);
+            db.transport.patience = Some(PATIENCE);
             // If the connection is lost, so is the lock, and the consumer's mark of its holder keeps drains apart.
             while released.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout) && db.execute(&renewal).is_ok() {
             }
             // The server would log a transaction that ends with its connection.
-            db.line.patience = Some(PATIENCE_AT_THE_END);
+            db.transport.patience = Some(PATIENCE_AT_THE_END);
             db.end(false).ok();
         });
         Ok(Some(Self { release, keeper: Some(keeper) }))

@@ -6,7 +6,9 @@ mod ddl;
 mod fingerprint;
 mod layouts;
 mod lock;
+mod overlap;
 mod read;
+mod row_versions;
 mod select_list;
 mod sizes;
 mod spill;
@@ -15,7 +17,7 @@ mod types;
 mod view;
 mod zones;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -25,14 +27,13 @@ use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::Url;
 
 use self::lock::Lock;
-use self::zones::Zones;
-use super::address::{is_local, parameter};
+use super::TextRows;
 use super::driver::{Driver, Server};
 use super::sql::{Sql, sql};
-use super::{Session, TextRows};
-use crate::bookkeeping::{Book, Field, Write};
+use super::url::{is_local, parameter};
+use crate::dialect::{Among, Connection, StateStore, StateTable, Write};
 use crate::fault::Passing;
-use crate::model::{Column, Extent, TableName};
+use crate::model::{Column, TableName};
 
 pub(super) struct Postgres {
     db: Driver<sqlx::Postgres>,
@@ -43,8 +44,6 @@ pub(super) struct Postgres {
     raw_text: bool,
     /// The columns of each table, as they were last described. A view describes a table before it cuts its changes.
     described: HashMap<TableName, Vec<Column>>,
-    /// By change table.
-    cuts: HashMap<i64, Zones>,
     /// By name.
     locks: HashMap<String, Lock>,
 }
@@ -105,12 +104,27 @@ impl Postgres {
         // Otherwise the server refuses to send any text that is not UTF-8.
         let raw_text = encoding == "SQL_ASCII";
         db.prelude += if raw_text { "SET LOCAL client_encoding = SQL_ASCII; " } else { "" };
-        let (cuts, described, locks) = (HashMap::new(), HashMap::new(), HashMap::new());
-        Ok(Self { db, database, path, raw_text, cuts, described, locks })
+        Ok(Self { db, database, path, raw_text, described: HashMap::new(), locks: HashMap::new() })
     }
 }
 
-impl Session for Postgres {
+impl Connection for Postgres {
+    fn ident(&self, name: &str) -> Sql {
+        ident(name)
+    }
+
+    fn literal(&self, text: &str) -> Sql {
+        literal(text)
+    }
+
+    fn query(&mut self, sql: &str) -> Result<TextRows> {
+        self.db.query(sql)
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<Option<u64>> {
+        Ok(Some(self.db.execute(sql)?.rows_affected()))
+    }
+
     fn implicit_schema(&self) -> Option<String> {
         None
     }
@@ -137,15 +151,6 @@ impl Session for Postgres {
         Ok(())
     }
 
-    fn select(
-        &mut self,
-        book: Book,
-        columns: &[&'static str],
-        among: Option<(&'static str, Vec<Field>)>,
-    ) -> Result<TextRows> {
-        self.db.query(&Book::select(book_table(book), columns, among).to_string(PostgresQueryBuilder))
-    }
-
     fn begin(&mut self) -> Result<()> {
         self.db.begin("BEGIN ISOLATION LEVEL READ COMMITTED")
     }
@@ -154,23 +159,37 @@ impl Session for Postgres {
         self.db.end(commit)
     }
 
-    fn write(&mut self, writes: &[Write]) -> Result<()> {
-        writes.iter().try_for_each(|write| self.db.bind(write.bound(book_table, PostgresQueryBuilder)))
-    }
-
-    fn purge(&mut self, extents: &[Extent]) -> Result<()> {
-        extents.iter().try_for_each(|extent| zones::purge(&mut self.db, extent))
-    }
-
     fn limit_silence(&mut self, patience: Option<Duration>) {
-        self.db.line.patience = patience;
+        self.db.transport.patience = patience;
     }
 
-    fn stamp(&mut self) -> Result<Option<String>> {
+    fn data_version(&mut self) -> Result<Option<String>> {
         let prelude = std::mem::take(&mut self.db.prelude);
         let snapshot = self.db.value("SELECT pg_catalog.pg_current_snapshot()");
         self.db.prelude = prelude;
         snapshot.map(Some)
+    }
+}
+
+impl StateStore for Postgres {
+    fn own_tables(&mut self) -> Result<BTreeSet<String>> {
+        let sql =
+            "SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace('rowtap') AND relkind IN ('r', 'S')";
+        let all: BTreeSet<_> = self.db.column(sql)?.into_iter().collect();
+        // A change table is whole only with its companions.
+        let is_whole = |stem: &&String| spill::companions(stem).iter().all(|companion| all.contains(companion));
+        let tables: BTreeSet<_> = all.iter().filter(is_whole).cloned().collect();
+        // DDL is transactional, so a schema without this table is someone else's.
+        Ok(if tables.contains("format") { tables } else { BTreeSet::new() })
+    }
+
+    fn select(&mut self, state_table: StateTable, columns: &[&'static str], among: Among) -> Result<TextRows> {
+        self.db
+            .query(&StateTable::select(state_table_name(state_table), columns, among).to_string(PostgresQueryBuilder))
+    }
+
+    fn write(&mut self, writes: &[Write]) -> Result<()> {
+        writes.iter().try_for_each(|write| self.db.bind(write.bound(state_table_name, PostgresQueryBuilder)))
     }
 }
 
@@ -213,6 +232,6 @@ fn own(stem: &str) -> Sql {
     sql!("rowtap.{stem}")
 }
 
-fn book_table(book: Book) -> TableRef {
-    ("rowtap", book.stem()).into_table_ref()
+fn state_table_name(state_table: StateTable) -> TableRef {
+    ("rowtap", state_table.stem()).into_table_ref()
 }

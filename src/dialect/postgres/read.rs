@@ -1,6 +1,7 @@
 //! A cut is a snapshot: the rows whose transaction it sees. Rows are read by binary COPY and sorted here.
 
 use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, anyhow};
 use askama::Template;
@@ -8,6 +9,8 @@ use futures_util::{TryFutureExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::layouts::Group;
+use super::overlap::Overlaps;
+use super::row_versions::Delivered;
 use super::select_list::{SelectList, has_versions};
 use super::sizes::RowSize;
 use super::spill::{self, Relations};
@@ -16,12 +19,15 @@ use super::zones::{self, Zones};
 use super::{Postgres, ident, micros, own, qualified};
 use crate::dialect::driver::translate;
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::{Backlog, CHUNK_BYTES, Chunk, Measure, ReadRequest, Reader, SLAB_BYTES, ScanRequest, Slab};
-use crate::model::{ChangeTable, Column, Committed, Extent, Layout, Table, TableName, Taken};
+use crate::dialect::{
+    CHANGE_PAGE_BYTES, CHUNK_BYTES, ChangeLog, ChangeOrder, ChangePage, Chunk, Cut, CutAt, CutRows, Measure,
+    ReadRequest, ScanRequest, TableScanner, WantsMore,
+};
+use crate::model::{Acknowledged, ChangeRange, ChangeTable, Column, Committed, Layout, Table, TableName};
 
 #[derive(Template)]
-#[template(path = "postgres/slab_end.sql")]
-struct SlabEnd {
+#[template(path = "postgres/page_end.sql")]
+struct PageEnd {
     changes: Sql,
     size: Sql,
     rows: usize,
@@ -37,9 +43,34 @@ struct ChunkEnd<'a> {
     bytes: usize,
 }
 
-impl Reader for Postgres {
+/// The rows of a cut. They are mapped again if VACUUM FULL moves them.
+struct Visible(Mutex<Arc<Zones>>);
+
+impl Visible {
+    fn zones(&self) -> MutexGuard<'_, Arc<Zones>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl CutRows for Visible {
+    fn range(&self, change_table: &ChangeTable, after: u64, through: u64, rows: u64) -> ChangeRange {
+        let zones = self.zones().clone();
+        let committed = Committed::Snapshot(zones.snapshot.clone());
+        let ends_cut = zones.spilt && zones.last() == Some(through);
+        ChangeRange {
+            location: Some(zones),
+            ends_cut,
+            ..ChangeRange::new(change_table.stem(), after, through, committed, rows)
+        }
+    }
+
+    fn order(&self, change_table: &ChangeTable) -> Option<Box<dyn ChangeOrder>> {
+        Some(if has_versions(change_table) { Box::new(Delivered::default()) } else { Box::new(Overlaps::default()) })
+    }
+}
+
+impl TableScanner for Postgres {
     fn open_view(&mut self, pinned: &[TableName]) -> Result<()> {
-        self.cuts.clear();
         self.begin_view(pinned)
     }
 
@@ -47,49 +78,7 @@ impl Reader for Postgres {
         self.end_view()
     }
 
-    fn cut(&mut self, change_table: &ChangeTable, taken: &Taken, earlier: Option<&Committed>) -> Result<Backlog> {
-        let earlier = if let Some(Committed::Snapshot(snapshot)) = earlier { Some(&**snapshot) } else { None };
-        let zones = Zones::map(&mut self.db, change_table, taken, earlier)?;
-        let labels = self.groups(change_table, &zones)?;
-        let suspect = !zones.members.is_empty() && {
-            let strangers = format!(
-                "SELECT 1 FROM unnest(ARRAY[{}]::oid[]) member \
-                 WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = member AND tgname LIKE '\\_rowtap\\_%')",
-                zones.members.iter().format(", ")
-            );
-            !self.db.query(&strangers)?.is_empty()
-        };
-        let versions = has_versions(change_table);
-        let backlog =
-            Backlog { last: zones.last(), labels, suspect, transactions: true, versions, ..Backlog::default() };
-        self.cuts.insert(change_table.id, zones);
-        Ok(backlog)
-    }
-
-    fn read(&mut self, request: &ReadRequest<'_>) -> Result<Slab> {
-        let begun = self.db.in_transaction;
-        if !begun {
-            self.db.begin("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")?;
-        }
-        let slab = self.read_slab(request);
-        let ended = if begun { Ok(()) } else { self.db.end(false) };
-        slab.and_then(|slab| ended.map(|()| slab))
-    }
-
-    fn extent(&self, change_table: &ChangeTable, after: u64, through: u64, rows: u64) -> Extent {
-        let zones = &self.cuts[&change_table.id];
-        let committed = Committed::Snapshot(zones.snapshot.clone());
-        let ends_cut = zones.spilt && zones.last() == Some(through);
-        let zones = Some((zones.files.clone(), zones.between(after, through)));
-        Extent { zones, ends_cut, ..Extent::new(change_table.stem(), after, through, committed, rows) }
-    }
-
-    fn scan(
-        &mut self,
-        request: &ScanRequest<'_>,
-        chunk: &mut Chunk,
-        more: &mut dyn FnMut(&mut Chunk) -> Result<bool>,
-    ) -> Result<()> {
+    fn scan(&mut self, request: &ScanRequest<'_>, chunk: &mut Chunk, more: &mut WantsMore<'_>) -> Result<()> {
         self.scan_table(request, chunk, more).map_err(|error| {
             match error.to_string().starts_with("permission denied") {
                 true => {
@@ -100,7 +89,41 @@ impl Reader for Postgres {
         })
     }
 
-    fn count(&mut self, table: &TableName, _: &ChangeTable) -> Result<RangeInclusive<i64>> {
+    fn estimate(&mut self, table: &Table) -> Result<u64> {
+        let plan = self.db.value(&format!("EXPLAIN (FORMAT JSON) SELECT FROM {}", qualified(&table.name)))?;
+        Ok(serde_json::from_str::<serde_json::Value>(&plan)?[0]["Plan"]["Plan Rows"].as_f64().unwrap_or(0.0) as u64)
+    }
+}
+
+impl ChangeLog for Postgres {
+    fn cut(&mut self, change_table: &ChangeTable, acknowledged: &Acknowledged, at: CutAt<'_>) -> Result<Cut> {
+        let earlier = if let CutAt::Earlier(Committed::Snapshot(snapshot)) = at { Some(&**snapshot) } else { None };
+        let zones = Zones::map(&mut self.db, change_table, acknowledged, earlier)?;
+        let labels = self.groups(change_table, &zones)?;
+        let suspect = !zones.members.is_empty() && {
+            let strangers = format!(
+                "SELECT 1 FROM unnest(ARRAY[{}]::oid[]) member \
+                 WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = member AND tgname LIKE '\\_rowtap\\_%')",
+                zones.members.iter().format(", ")
+            );
+            !self.db.query(&strangers)?.is_empty()
+        };
+        let (last, upkeep) = (zones.last(), spill::setting(&zones).into_iter().collect());
+        let rows = Visible(Mutex::new(Arc::new(zones)));
+        Ok(Cut { labels, suspect, transactions: true, upkeep, ..Cut::new(change_table, 0, last, rows) })
+    }
+
+    fn read(&mut self, request: &ReadRequest<'_>) -> Result<ChangePage> {
+        let begun = self.db.in_transaction;
+        if !begun {
+            self.db.begin("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")?;
+        }
+        let page = self.read_page(request);
+        let ended = if begun { Ok(()) } else { self.db.end(false) };
+        page.and_then(|page| ended.map(|()| page))
+    }
+
+    fn count(&mut self, table: &TableName, _: &Cut) -> Result<RangeInclusive<i64>> {
         self.give_way_to_ddl()?;
         self.db.execute("SAVEPOINT counting")?;
         let count = self.db.value(&format!("SELECT count(*) FROM {}", qualified(table)));
@@ -108,15 +131,10 @@ impl Reader for Postgres {
         Ok(count?.parse().map(|count| count..=count)?)
     }
 
-    fn estimate(&mut self, table: &Table) -> Result<u64> {
-        let plan = self.db.value(&format!("EXPLAIN (FORMAT JSON) SELECT FROM {}", qualified(&table.name)))?;
-        Ok(serde_json::from_str::<serde_json::Value>(&plan)?[0]["Plan"]["Plan Rows"].as_f64().unwrap_or(0.0) as u64)
-    }
-
     /// Pages are sampled, as rows lie in no order.
-    fn measure(&mut self, change_table: &ChangeTable, taken: &Taken) -> Result<Measure> {
+    fn measure(&mut self, change_table: &ChangeTable, acknowledged: &Acknowledged) -> Result<Measure> {
         const SAMPLE_BYTES: u64 = 256 * Measure::SAMPLE;
-        let (Relations { changes, spill, .. }, had) = (Relations::of(&change_table.stem()), zones::had(taken));
+        let (Relations { changes, spill, .. }, had) = (Relations::of(&change_table.stem()), zones::had(acknowledged));
         let size = |function: &str| sql!("({function}('{changes}') + {function}('{spill}'))");
         let (oldest, bytes) = (micros("min(ts)"), size("pg_total_relation_size"));
         let query = |share: &Sql, rows: &Sql| {
@@ -127,40 +145,39 @@ impl Reader for Postgres {
         let sampled = Measure::parse(&self.db.query(&query(&share, &sample))?)?;
         // A few rows in a bloated table would slip through a sample.
         if sampled.estimated && sampled.changes < Measure::SAMPLE {
-            let exact = query(&sql!("1000000"), &self.untaken(change_table, taken));
+            let exact = query(&sql!("1000000"), &self.unacknowledged(change_table, acknowledged));
             return Measure::parse(&self.db.query(&format!("{}; {exact}; {}", zones::BY_PAGE, zones::FREELY))?);
         }
         Ok(sampled)
     }
 
-    fn untaken(&self, change_table: &ChangeTable, taken: &Taken) -> Sql {
-        spill::untaken(&change_table.stem(), taken, true)
+    fn unacknowledged(&self, change_table: &ChangeTable, acknowledged: &Acknowledged) -> Sql {
+        spill::unacknowledged(&change_table.stem(), acknowledged, true)
     }
 
     /// Spills are mostly empty, and asking for their sizes costs less than planning to read them.
-    fn occupancy(&mut self, change_tables: &[(&ChangeTable, &Taken)]) -> Result<Vec<Sql>> {
+    fn occupancy(&mut self, change_tables: &[(&ChangeTable, &Acknowledged)]) -> Result<Vec<Sql>> {
         let stems = change_tables.iter().map(|(change_table, _)| change_table.stem()).collect_vec();
         let sizes = stems.iter().map(|stem| sql!("pg_relation_size('{}')", Relations::of(stem).spill));
         let sizes = self.db.query(&format!("SELECT {}", Sql::list(sizes)))?.concat();
-        let condition = |(stem, (_, taken), size): (&String, &(_, &Taken), Option<String>)| {
-            let rows = spill::untaken(stem, taken, size.as_deref() != Some("0"));
+        let condition = |(stem, (_, acknowledged), size): (&String, &(_, &Acknowledged), Option<String>)| {
+            let rows = spill::unacknowledged(stem, acknowledged, size.as_deref() != Some("0"));
             sql!("EXISTS (SELECT FROM {rows}) OR {}", zones::rewritten(stem))
         };
         Ok(itertools::izip!(&stems, change_tables, sizes).map(condition).collect())
     }
 
-    fn steer_writes(&mut self) -> Result<()> {
-        spill::steer(&mut self.db, self.cuts.values())
+    fn maintain(&mut self, upkeep: &[Sql]) -> Result<()> {
+        spill::steer(&mut self.db, upkeep)
+    }
+
+    fn purge(&mut self, ranges: &[ChangeRange]) -> Result<()> {
+        ranges.iter().try_for_each(|range| zones::purge(&mut self.db, range))
     }
 }
 
 impl Postgres {
-    fn scan_table(
-        &mut self,
-        request: &ScanRequest<'_>,
-        chunk: &mut Chunk,
-        more: &mut dyn FnMut(&mut Chunk) -> Result<bool>,
-    ) -> Result<()> {
+    fn scan_table(&mut self, request: &ScanRequest<'_>, chunk: &mut Chunk, more: &mut WantsMore<'_>) -> Result<()> {
         let source = |column: &Column| sql!("r.{}", ident(&column.name));
         let readable = |column| types::readable(column, &sql!("({})", column.storage.convert(&source(column))));
         let values = Sql::list(request.columns.iter().map(readable));
@@ -181,13 +198,13 @@ impl Postgres {
             })?;
             anyhow::Ok(count)
         };
-        let Some((walk, limit)) = request.walk else {
+        let Some((chunk_key, limit)) = request.chunk_key else {
             self.db.execute("SET LOCAL enable_sort = on; SET LOCAL enable_seqscan = on")?;
             return fetch(self, &from).map(drop);
         };
-        let order = Sql::list(walk.iter().map(source));
+        let order = Sql::list(chunk_key.iter().map(source));
         if let Some(after) = request.after {
-            from = sql!("{from} WHERE ({order}) > ({})", types::cursor_values(walk, after)?);
+            from = sql!("{from} WHERE ({order}) > ({})", types::cursor_values(chunk_key, after)?);
         }
         let next = |read: usize, rows: usize| sql!("{from} ORDER BY {order} OFFSET {read} LIMIT {rows}");
         let (size, mut read) = (&RowSize::of(request.columns.iter().map(|column| (source(column), column))), 0);
@@ -208,37 +225,47 @@ impl Postgres {
         Ok(())
     }
 
-    fn read_slab(&mut self, request: &ReadRequest<'_>) -> Result<Slab> {
-        let Zones { stem, files, taken, snapshot, .. } = &self.cuts[&request.change_table.id];
-        if !zones::pin(&mut self.db, stem, files)? {
-            let moved = Zones::map(&mut self.db, request.change_table, taken, Some(snapshot))?;
-            self.cuts.insert(request.change_table.id, moved);
+    fn read_page(&mut self, request: &ReadRequest<'_>) -> Result<ChangePage> {
+        let visible = request.cut.rows_as::<Visible>();
+        let mut zones = visible.zones().clone();
+        if !zones::pin(&mut self.db, &zones.stem, &zones.files)? {
+            zones = Arc::new(Zones::map(
+                &mut self.db,
+                &request.cut.change_table,
+                &zones.acknowledged,
+                Some(&zones.snapshot),
+            )?);
+            *visible.zones() = zones.clone();
         }
-        let through = self.bound(request)?;
-        self.read_through(request, through)
+        let through = self.bound(request, &zones)?;
+        self.read_through(request, &zones, through)
     }
 
     /// The position up to which about as many rows lie as were asked for, or as fit a slab.
-    fn bound(&mut self, request: &ReadRequest<'_>) -> Result<u64> {
+    fn bound(&mut self, request: &ReadRequest<'_>, zones: &Zones) -> Result<u64> {
         let (rows, at_least) = (request.rows, request.at_least);
-        let (reach, most_rows, most_bytes) = self.cuts[&request.change_table.id].reach(request.after, rows);
+        let (reach, most_rows, most_bytes) = zones.reach(request.after, rows);
         let through = reach.min(request.through);
-        let bytes = if request.layouts.is_empty() { usize::MAX / 2 } else { SLAB_BYTES };
+        let bytes = if request.layouts.is_empty() { usize::MAX / 2 } else { CHANGE_PAGE_BYTES };
         if most_rows <= rows + rows / 2 && most_bytes <= bytes * 2 {
             return Ok(through);
         }
-        let size = RowSize::logged(request.change_table);
+        let size = RowSize::logged(&request.cut.change_table);
         let values = Sql::list([sql!("pos")].into_iter().chain(size.values));
-        let changes = Sql::trusted(self.select(request, through, &values, &sql!("true")));
-        let end = SlabEnd { changes, size: size.exact, rows, at_least, bytes }.render()?;
+        let changes = Sql::trusted(Self::select_changes(request, zones, through, &values, &sql!("true")));
+        let end = PageEnd { changes, size: size.exact, rows, at_least, bytes }.render()?;
         Ok(self.db.column(&end)?.pop().map(|position| position.parse()).transpose()?.unwrap_or(through))
     }
 
-    fn select(&self, request: &ReadRequest<'_>, through: u64, values: &Sql, filter: &Sql) -> String {
-        let (zones, changes) = (&self.cuts[&request.change_table.id], own(&request.change_table.stem()));
+    fn select_changes(request: &ReadRequest<'_>, zones: &Zones, through: u64, values: &Sql, filter: &Sql) -> String {
+        let changes = own(&request.cut.change_table.stem());
         let conditions = zones::conditions(
             &zones.between(request.after, through),
-            &sql!("{} AND NOT {}", zones::within(request.after, through, &zones.snapshot), zones::had(&zones.taken)),
+            &sql!(
+                "{} AND NOT {}",
+                zones::within(request.after, through, &zones.snapshot),
+                zones::had(&zones.acknowledged)
+            ),
         );
         conditions
             .iter()
@@ -246,26 +273,26 @@ impl Postgres {
             .join(" UNION ALL ")
     }
 
-    fn read_through(&mut self, request: &ReadRequest<'_>, through: u64) -> Result<Slab> {
-        let mut slab = Slab { last: through >= request.through, ..Slab::new(request) };
+    fn read_through(&mut self, request: &ReadRequest<'_>, zones: &Zones, through: u64) -> Result<ChangePage> {
+        let mut page = ChangePage { last: through >= request.through, ..ChangePage::new(request) };
         let positions_alone = [Layout::default()];
         let layouts = if request.layouts.is_empty() { &positions_alone } else { request.layouts };
         for (index, group) in Group::of_each(layouts)? {
             let filter = if request.layouts.is_empty() { sql!("true") } else { group.condition() };
-            let paired = self.cuts[&request.change_table.id].paired && group.label.is_none();
+            let paired = zones.paired && group.label.is_none();
             let list = SelectList { request, layout: &layouts[index], group: &group, index, paired };
-            let query = self.select(request, through, &list.sql()?, &filter);
-            self.copy(&query, |fields| list.decode(fields, &mut slab))?;
+            let query = Self::select_changes(request, zones, through, &list.sql()?, &filter);
+            self.copy(&query, |fields| list.decode(fields, &mut page))?;
         }
-        slab.entries.sort_by_key(|entry| (entry.at, entry.writer, entry.mark));
-        Ok(slab)
+        page.entries.sort_by_key(|entry| (entry.at, entry.writer, entry.mark));
+        Ok(page)
     }
 
     fn copy(&mut self, query: &str, mut row: impl FnMut(Fields<'_>) -> Result<()>) -> Result<()> {
         const HEADER: usize = 19;
         const END: [u8; 2] = [0xff, 0xff];
         let statement = format!("COPY ({query}) TO STDOUT (FORMAT binary)");
-        let (line, failed) = (&self.db.line, translate::<sqlx::Postgres>);
+        let (line, failed) = (&self.db.transport, translate::<sqlx::Postgres>);
         let result = line.run(async {
             let mut messages = line.in_time(self.db.connection.copy_out_raw(&statement).map_err(failed)).await?;
             // Each message is one row, and the first begins with the header.

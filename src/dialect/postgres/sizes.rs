@@ -3,7 +3,7 @@
 //! A COPY cannot be stopped halfway without losing its transaction, and a number of rows that suited small rows may
 //! be gigabytes of the large ones that follow. So each read is first bounded in bytes.
 
-use super::catalog::Wiring;
+use super::catalog::EngineMetadata;
 use super::types;
 use crate::dialect::sql::{Sql, shallow, sql};
 use crate::model::{ChangeTable, Column, Kind};
@@ -59,8 +59,8 @@ impl RowSize {
 
     /// Of a row of the change table, which may hold both halves of an update.
     pub fn logged(change_table: &ChangeTable) -> Self {
-        let paired = Wiring::of(&change_table.shape.wiring).is_ok_and(|wiring| wiring.paired);
-        let captured = || change_table.shape.captured();
+        let paired = EngineMetadata::of(&change_table.captured_schema.metadata).is_ok_and(|metadata| metadata.paired);
+        let captured = || change_table.captured_schema.captured();
         let prefixes = ["", "old_"].into_iter().take(usize::from(types::fit_a_page(captured())) + usize::from(paired));
         let slots = prefixes.flat_map(|prefix| {
             captured()

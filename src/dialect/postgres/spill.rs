@@ -10,14 +10,13 @@
 //! would wait for, and which a transaction of any age sees as it is now.
 
 use anyhow::Result;
-use itertools::Itertools;
 
 use super::zones::{self, Zones};
 use super::{literal, own};
 use crate::dialect::driver::Driver;
 use crate::dialect::sql::{Sql, sql};
 use crate::fault::Passing;
-use crate::model::Taken;
+use crate::model::Acknowledged;
 
 /// A table with fewer pages than this, 32 MB, costs a cut little.
 const FEW_PAGES: u64 = 4096;
@@ -47,18 +46,18 @@ pub(super) fn companions(stem: &str) -> [String; 2] {
     ["spill", "switch"].map(|kind| stem.strip_prefix("changes_").map_or(stem.into(), |rest| format!("{kind}_{rest}")))
 }
 
-/// Conditions that the index can answer, of which each row that is not `taken` meets exactly one.
-pub(super) fn fresh(taken: &Taken) -> Option<[Sql; 2]> {
-    let (unbegun, open) = taken.whole()?.split_once(':')?.1.split_once(':')?;
+/// Conditions that the index can answer, of which each row that is not `acknowledged` meets exactly one.
+pub(super) fn fresh(acknowledged: &Acknowledged) -> Option<[Sql; 2]> {
+    let (unbegun, open) = acknowledged.whole()?.split_once(':')?.1.split_once(':')?;
     Some([sql!("tx >= {}", literal(unbegun)), sql!("tx = ANY ({})", literal(&format!("{{{open}}}")))])
 }
 
-/// What follows FROM in a query of the `op` and `ts` of the rows that are not `taken`.
-pub(super) fn untaken(stem: &str, taken: &Taken, with_spill: bool) -> Sql {
-    let (Relations { changes, spill, .. }, had) = (Relations::of(stem), zones::had(taken));
+/// What follows FROM in a query of the `op` and `ts` of the rows that are not `acknowledged`.
+pub(super) fn unacknowledged(stem: &str, acknowledged: &Acknowledged, with_spill: bool) -> Sql {
+    let (Relations { changes, spill, .. }, had) = (Relations::of(stem), zones::had(acknowledged));
     let select = |table: &Sql, more: Sql| sql!("(SELECT op, ts FROM ONLY {table} WHERE NOT {had}{more})");
     let mut parts = vec![select(&changes, Sql::default())];
-    match fresh(taken) {
+    match fresh(acknowledged) {
         _ if !with_spill => {}
         // Without the order, the planner hopes to come upon a row early in the table.
         Some(fresh) => parts.extend(fresh.map(|condition| select(&spill, sql!(" AND {condition} ORDER BY tx")))),
@@ -67,18 +66,20 @@ pub(super) fn untaken(stem: &str, taken: &Taken, with_spill: bool) -> Sql {
     sql!("({}) untaken", Sql::join(parts, " UNION ALL "))
 }
 
-/// Sets or clears the switch of each change table, going by its last cut.
-pub(super) fn steer<'a>(db: &mut Driver<sqlx::Postgres>, cuts: impl Iterator<Item = &'a Zones>) -> Result<()> {
-    let setting = |cut: &Zones| {
-        let spills = cut.pages >= FEW_PAGES;
-        (!spills || cut.pages >= cut.useful_pages * MOST_PAGES_A_USEFUL_ONE)
-            .then(|| sql!("('{}'::regclass, {spills})", Relations::of(&cut.stem).switch))
-    };
-    for settings in &cuts.filter_map(setting).chunks(SWITCHES_A_STATEMENT) {
+/// How the switch of a change table should be set after this cut, if the cut says: one row for [`steer`].
+pub(super) fn setting(cut: &Zones) -> Option<Sql> {
+    let spills = cut.pages >= FEW_PAGES;
+    (!spills || cut.pages >= cut.useful_pages * MOST_PAGES_A_USEFUL_ONE)
+        .then(|| sql!("('{}'::regclass, {spills})", Relations::of(&cut.stem).switch))
+}
+
+/// Sets or clears the switches.
+pub(super) fn steer(db: &mut Driver<sqlx::Postgres>, settings: &[Sql]) -> Result<()> {
+    for settings in settings.chunks(SWITCHES_A_STATEMENT) {
         let set = format!(
             "SELECT setval(switch, 1, spills) FROM (VALUES {}) wanted (switch, spills) \
              WHERE (pg_sequence_last_value(switch) IS NULL) = spills",
-            Sql::list(settings)
+            Sql::list(settings.iter().cloned())
         );
         // A role without the right drains all the same.
         db.execute(&set).err().filter(Passing::is_unreachable).map_or(Ok(()), Err)?;

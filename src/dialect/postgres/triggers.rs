@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use askama::Template;
 use itertools::Itertools;
 
-use super::catalog::{EVENTS, Family, Wiring};
+use super::catalog::{EVENTS, EngineMetadata, Family};
 use super::spill::Relations;
 use super::{ident, literal, own, qualified, types};
 use crate::dialect::sql::{Sql, sql, statement, wrapped};
@@ -104,18 +104,22 @@ pub(super) fn create_change_table(change_table: &ChangeTable) -> Result<Vec<Stri
     }
     let on_trial = |role: &&str| create_trigger(change_table, role, sql!("rowtap.trial"));
     let triggers = EVENTS.iter().chain(&["truncate"]).map(on_trial).try_collect()?;
-    let column = change_table.shape.captured().next().context("it has no column left to capture")?;
+    let column = change_table.captured_schema.captured().next().context("it has no column left to capture")?;
     all.push(statement(&Trial { c, triggers, column: ident(&column.name) })?);
     Ok(all)
 }
 
 /// They fire for replication too.
 pub(super) fn create_triggers(change_table: &ChangeTable) -> Result<Vec<String>> {
-    let only = if Wiring::of(&change_table.shape.wiring)?.family == Family::Inherited { "ONLY " } else { "" };
+    let only = if EngineMetadata::of(&change_table.captured_schema.metadata)?.family == Family::Inherited {
+        "ONLY "
+    } else {
+        ""
+    };
     let mut all = Vec::new();
-    for hook in &change_table.shape.hooks {
-        let (name, on) = (ident(&change_table.trigger_name(&hook.role)), qualified(&hook.on));
-        all.push(create_trigger(change_table, &hook.role, on.clone())?);
+    for spec in &change_table.captured_schema.trigger_specs {
+        let (name, on) = (ident(&change_table.trigger_name(&spec.role)), qualified(&spec.on));
+        all.push(create_trigger(change_table, &spec.role, on.clone())?);
         all.push(format!("ALTER TABLE {only}{on} ENABLE ALWAYS TRIGGER {name}"));
     }
     Ok(all)
@@ -153,8 +157,12 @@ struct Pieces {
 
 impl Pieces {
     fn new(change_table: &ChangeTable) -> Result<Self> {
-        let shape = &change_table.shape;
-        let columns = if types::fit_a_page(shape.captured()) { shape.captured().collect_vec() } else { Vec::new() };
+        let captured_schema = &change_table.captured_schema;
+        let columns = if types::fit_a_page(captured_schema.captured()) {
+            captured_schema.captured().collect_vec()
+        } else {
+            Vec::new()
+        };
         let typed = |(index, column): (usize, &&Column)| Typed {
             slot: Sql::trusted(ChangeTable::slot(index, column)),
             storage: types::storage(column),
@@ -163,16 +171,16 @@ impl Pieces {
         let list = |item: &dyn Fn(&Column) -> Sql| wrapped(columns.iter().map(|column| item(column)), ", ", 6);
         let id = |column: &Column| sql!("{}", column.id.unwrap_or(0));
         let Relations { changes, spill, switch } = Relations::of(&change_table.stem());
-        let Wiring { family, paired } = Wiring::of(&shape.wiring)?;
+        let EngineMetadata { family, paired } = EngineMetadata::of(&captured_schema.metadata)?;
         // to_regclass reads no escapes.
-        let parts = [shape.table.schema.as_deref().unwrap_or(""), &shape.table.name];
+        let parts = [captured_schema.table.schema.as_deref().unwrap_or(""), &captured_schema.table.name];
         let name = parts.map(|part| format!("\"{}\"", part.replace('"', "\"\""))).join(".");
         Ok(Self {
             id: change_table.id,
             changes,
             spill,
             switch,
-            table: qualified(&shape.table),
+            table: qualified(&captured_schema.table),
             table_literal: literal(&name),
             family,
             paired,
@@ -180,8 +188,10 @@ impl Pieces {
             ids: list(&id),
             names: list(&|column| literal(&column.name)),
             types: list(&|column| sql!("{}", column.storage.type_id.unwrap_or(0))),
-            hidden_ids: Sql::list(shape.columns.iter().filter(|column| shape.hidden.contains(&column.name)).map(id)),
-            hidden_names: Sql::list(shape.hidden.iter().map(|name| literal(name))),
+            hidden_ids: Sql::list(
+                captured_schema.columns.iter().filter(|column| captured_schema.hidden.contains(&column.name)).map(id),
+            ),
+            hidden_names: Sql::list(captured_schema.hidden.iter().map(|name| literal(name))),
         })
     }
 
@@ -205,7 +215,7 @@ impl Pieces {
     }
 
     /// Null if the table has the columns that it had. `row` only lends its type.
-    fn shape(&self, row: &str) -> Sql {
+    fn captured_schema(&self, row: &str) -> Sql {
         sql!("rowtap.shape_{0}(rowtap.table_{0}(), CASE WHEN false THEN {row} END)", self.id)
     }
 

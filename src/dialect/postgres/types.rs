@@ -4,8 +4,9 @@
 use anyhow::{Result, bail};
 
 use super::{Postgres, ident, literal};
+use crate::dialect::ColumnTypes;
 use crate::dialect::sql::{Sql, hex, sql};
-use crate::dialect::types::{self, MONEY, Types};
+use crate::dialect::types::{self, MONEY};
 use crate::format::iso;
 use crate::model::{Column, Cursor, Images, Kind, Scalar, Storage, Type, Value};
 
@@ -45,7 +46,7 @@ pub(super) fn column(id: i16, name: String, declared: String, storage: Storage) 
     column
 }
 
-impl Types for Postgres {
+impl ColumnTypes for Postgres {
     fn set_type(&self, column: &mut Column) {
         set_type(column);
     }
@@ -96,14 +97,14 @@ pub(super) fn fit_a_page<'a>(columns: impl Iterator<Item = &'a Column>) -> bool 
 }
 
 /// Whether a value read from the column can be given back to the server to compare with.
-pub(super) fn can_walk(column: &Column) -> bool {
+pub(super) fn can_be_in_chunk_key(column: &Column) -> bool {
     !column.array
         && column.storage.conversion.is_none()
         && !matches!(column.kind, Kind::Real | Kind::Double | Kind::Json)
 }
 
-pub(super) fn cursor_values(walk: &[Column], cursor: &Cursor) -> Result<Sql> {
-    let values = walk.iter().zip(cursor).map(|(column, scalar)| cursor_value(column, scalar));
+pub(super) fn cursor_values(chunk_key: &[Column], cursor: &Cursor) -> Result<Sql> {
+    let values = chunk_key.iter().zip(cursor).map(|(column, scalar)| cursor_value(column, scalar));
     Ok(Sql::list(values.collect::<Result<Vec<_>>>()?))
 }
 
@@ -140,9 +141,9 @@ pub(super) struct Fields<'a>(pub &'a [u8]);
 impl<'a> Fields<'a> {
     #[inline]
     pub fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
-        let (taken, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
+        let (acknowledged, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
         self.0 = rest;
-        Ok(*taken)
+        Ok(*acknowledged)
     }
 
     #[inline]

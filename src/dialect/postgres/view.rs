@@ -43,13 +43,13 @@ impl Postgres {
     }
 
     pub(super) fn end_view(&mut self) -> Result<()> {
-        self.db.recall_lookout()?;
+        self.db.stop_watching_locks()?;
         self.db.end(false)
     }
 
     /// Until the view ends, a session that waits for one of its locks ends it.
     pub(super) fn give_way_to_ddl(&mut self) -> Result<()> {
         let give_way = GiveWay { reader: self.db.value("SELECT pg_backend_pid()")?.parse()? }.render()?;
-        self.db.post_lookout(move |lookout| Ok(lookout.value(&give_way)? == "t"))
+        self.db.watch_locks(move |lock_watcher| Ok(lock_watcher.value(&give_way)? == "t"))
     }
 }

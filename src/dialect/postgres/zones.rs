@@ -17,7 +17,7 @@ use super::{literal, own};
 use crate::dialect::driver::Driver;
 use crate::dialect::sql::{Sql, sql};
 use crate::fault::Passing;
-use crate::model::{ChangeTable, Committed, Extent, Taken, Zone};
+use crate::model::{Acknowledged, ChangeRange, ChangeTable, Committed};
 
 const PAGES_A_ZONE: u32 = 32;
 
@@ -26,7 +26,7 @@ const MOST_RANGES: usize = 16;
 
 #[derive(Template)]
 #[template(path = "postgres/zones.sql")]
-struct Survey<'a> {
+struct ZonesQuery<'a> {
     table: &'a Sql,
     of_spill: bool,
     pages: u32,
@@ -34,6 +34,25 @@ struct Survey<'a> {
     snapshot: Option<Sql>,
     had: &'a Sql,
     bytes: &'a Sql,
+}
+
+/// Which positions lie on a run of a change table's pages, where it has no index.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Zone {
+    pub page: u32,
+    pub lowest: u64,
+    pub highest: u64,
+    pub rows: usize,
+}
+
+impl Zone {
+    /// Those that can hold rows past `after`, up to `through`. `zones` are in the order of their highest position.
+    pub fn between(zones: &[Zone], after: u64, through: u64) -> impl Iterator<Item = Zone> {
+        zones[zones.partition_point(|zone| zone.highest <= after)..]
+            .iter()
+            .copied()
+            .filter(move |zone| zone.lowest <= through)
+    }
 }
 
 /// One change table's part of a cut. A zone may be of the table or of its spill, and is read from both.
@@ -47,7 +66,7 @@ pub(super) struct Zones {
     pub useful_pages: u64,
     /// Its spill is not empty.
     pub spilt: bool,
-    pub taken: Taken,
+    pub acknowledged: Acknowledged,
     /// By their highest position.
     zones: Vec<Zone>,
     /// By a zone's first page: the most bytes that its rows take once they have been read.
@@ -64,18 +83,25 @@ impl Zones {
     pub fn map(
         db: &mut Driver<sqlx::Postgres>,
         change_table: &ChangeTable,
-        taken: &Taken,
+        acknowledged: &Acknowledged,
         earlier: Option<&str>,
     ) -> Result<Self> {
         let stem = &change_table.stem();
         let Relations { changes, spill, .. } = &Relations::of(stem);
-        let facts = db.texts(&format!(
+        let about = db.texts(&format!(
             "SELECT pg_current_snapshot(), pg_relation_size('{changes}') / current_setting('block_size')::int, \
              pg_relation_size('{spill}') > 0"
         ))?;
-        let [snapshot, pages, spilt] = facts.into_iter().next().context("the server gave no snapshot")?;
+        let [snapshot, pages, spilt] = about.into_iter().next().context("the server gave no snapshot")?;
         let (snapshot, pages, spilt) = (earlier.map_or(snapshot, str::to_owned), pages.parse()?, spilt == "t");
-        let mut map = Self { stem: stem.to_owned(), snapshot, pages, spilt, taken: taken.clone(), ..Self::default() };
+        let mut map = Self {
+            stem: stem.to_owned(),
+            snapshot,
+            pages,
+            spilt,
+            acknowledged: acknowledged.clone(),
+            ..Self::default()
+        };
         if pages == 0 && !spilt {
             return Ok(map);
         }
@@ -83,14 +109,14 @@ impl Zones {
         let pinned = db.texts(&format!("SAVEPOINT mapping; {}, {}", pinning(stem), rewritten(stem)))?;
         let [files, rewritten] = pinned.into_iter().next().context("the server named no file")?;
         ensure!(rewritten != "t", Passing::Busy(format!("{changes} was rewritten just now; try again")));
-        let (had, bytes, mut surveys) = (&had(taken), &RowSize::logged(change_table).at_most, Vec::new());
-        let fresh = spill::fresh(taken).map(|conditions| Sql::join(conditions, " OR "));
+        let (had, bytes, mut queries) = (&had(acknowledged), &RowSize::logged(change_table).at_most, Vec::new());
+        let fresh = spill::fresh(acknowledged).map(|conditions| Sql::join(conditions, " OR "));
         for (table, fresh) in [(changes, None)].into_iter().chain(spilt.then_some((spill, fresh))) {
             let (of_spill, snapshot) = (table == spill, earlier.map(literal));
-            let survey = Survey { table, of_spill, pages: PAGES_A_ZONE, fresh, snapshot, had, bytes };
-            surveys.push(survey.render()?);
+            let query = ZonesQuery { table, of_spill, pages: PAGES_A_ZONE, fresh, snapshot, had, bytes };
+            queries.push(query.render()?);
         }
-        let found = db.texts(&format!("{}; ROLLBACK TO mapping; RELEASE mapping", surveys.join("; ")))?;
+        let found = db.texts(&format!("{}; ROLLBACK TO mapping; RELEASE mapping", queries.join("; ")))?;
         for [of_spill, page, lowest, highest, rows, labels, members, paired, bytes] in found {
             *map.bytes.entry(page.parse()?).or_default() += bytes.parse::<usize>()?;
             map.zones.push(Zone {
@@ -184,19 +210,19 @@ pub(super) fn within(after: u64, through: u64, snapshot: &str) -> Sql {
     sql!("pos > {after} AND pos <= {through} AND pg_visible_in_snapshot(tx, {})", literal(snapshot))
 }
 
-/// True of the rows that are `taken`.
-pub(super) fn had(taken: &Taken) -> Sql {
-    let steps = taken.steps.iter().map(|(through, snapshot)| within(0, *through, snapshot));
+/// True of the rows that are `acknowledged`.
+pub(super) fn had(acknowledged: &Acknowledged) -> Sql {
+    let steps = acknowledged.steps.iter().map(|(through, snapshot)| within(0, *through, snapshot));
     sql!("({})", Sql::join(steps.chain([sql!("false")]), " OR "))
 }
 
-pub(super) fn purge(db: &mut Driver<sqlx::Postgres>, extent: &Extent) -> Result<()> {
-    let Extent { change_table, after, through, committed: Committed::Snapshot(snapshot), .. } = extent else {
+pub(super) fn purge(db: &mut Driver<sqlx::Postgres>, range: &ChangeRange) -> Result<()> {
+    let ChangeRange { change_table, after, through, committed: Committed::Snapshot(snapshot), .. } = range else {
         anyhow::bail!("the journal has an entry from another engine");
     };
-    let rows = Sql::join([within(*after, *through, snapshot)].into_iter().chain(extent.also.iter().map(had)), " AND ");
-    let conditions = match &extent.zones {
-        Some((files, zones)) if pin(db, change_table, files)? => conditions(zones, &rows),
+    let rows = Sql::join([within(*after, *through, snapshot)].into_iter().chain(range.also.iter().map(had)), " AND ");
+    let conditions = match range.location.as_ref().and_then(|location| location.downcast_ref::<Zones>()) {
+        Some(zones) if pin(db, change_table, &zones.files)? => conditions(&zones.between(*after, *through), &rows),
         _ => vec![rows],
     };
     let delete = |condition: &Sql| format!("DELETE FROM {} WHERE {condition};", own(change_table));

@@ -5,13 +5,13 @@ use rusqlite::types::ValueRef;
 use sea_query::SqliteQueryBuilder;
 
 use super::{Sqlite, ident, translate};
+use crate::dialect::role::target::{self, Filled, ForeignKey, STAGE, TargetColumn};
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::target::{self, Filled, ForeignKey, STAGE, Slot, Target};
-use crate::dialect::{Session, TextRows};
+use crate::dialect::{Connection, SqlTarget, TargetSchema};
 use crate::format::typed::Typed;
 use crate::model::{TableName, Type, Value, Values};
 
-fn held_as(slot: &Slot) -> Type {
+fn held_as(slot: &TargetColumn) -> Type {
     match slot.of {
         _ if slot.array => Type::Text,
         Type::Unsigned => Type::Integer,
@@ -28,29 +28,7 @@ impl Sqlite {
     }
 }
 
-impl Target for Sqlite {
-    fn ident(&self, name: &str) -> Sql {
-        ident(name)
-    }
-
-    fn literal(&self, text: &str) -> Sql {
-        sql!("'{}'", text.replace('\'', "''").replace('\0', "' || char(0) || '"))
-    }
-
-    fn query(&mut self, sql: &str) -> Result<TextRows> {
-        let text = |value: ValueRef<'_>| match value {
-            ValueRef::Null => None,
-            ValueRef::Integer(number) => Some(number.to_string()),
-            ValueRef::Real(number) => Some(number.to_string()),
-            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
-        };
-        self.rows(sql, [], |row| (0..row.as_ref().column_count()).map(|index| row.get_ref(index).map(text)).collect())
-    }
-
-    fn execute(&mut self, sql: &str) -> Result<Option<u64>> {
-        Ok(Some(self.connection.execute(sql, []).map_err(translate)? as u64))
-    }
-
+impl TargetSchema for Sqlite {
     /// With this cache, a batch is not written out, and readers kept out, before its commit. Values that are
     /// erased are overwritten in the file.
     fn start_copying(&mut self) -> Result<Option<String>> {
@@ -64,11 +42,11 @@ impl Target for Sqlite {
     }
 
     /// SQLite enforces no length.
-    fn limit_lengths(&self, slots: &mut [Slot]) {
+    fn limit_lengths(&self, slots: &mut [TargetColumn]) {
         slots.iter_mut().for_each(|slot| slot.length = None);
     }
 
-    fn type_name(&self, slot: &Slot) -> Sql {
+    fn type_name(&self, slot: &TargetColumn) -> Sql {
         Sql::trusted(match held_as(slot) {
             Type::Boolean => "BOOLEAN",
             // A key of exactly INTEGER is the rowid, which holds nothing else.
@@ -81,16 +59,16 @@ impl Target for Sqlite {
         })
     }
 
-    fn create_table(&self, table: &TableName, slots: &[Slot]) -> String {
+    fn create_table(&self, table: &TableName, slots: &[TargetColumn]) -> String {
         target::create_table(self, table, slots, SqliteQueryBuilder)
     }
 
-    fn add_column(&self, table: &TableName, slot: &Slot) -> String {
+    fn add_column(&self, table: &TableName, slot: &TargetColumn) -> String {
         target::add_column(self, table, slot, SqliteQueryBuilder)
     }
 
     /// A column's type cannot be altered, so another takes its place.
-    fn retype_column(&mut self, table: &TableName, slot: &Slot) -> Result<()> {
+    fn retype_column(&mut self, table: &TableName, slot: &TargetColumn) -> Result<()> {
         let (table, column, of) = (ident(&table.name), ident(&slot.name), self.type_name(slot));
         self.atomically(&format!(
             "ALTER TABLE {table} ADD COLUMN _rowtap_new {of}; UPDATE {table} SET _rowtap_new = {column}; \
@@ -110,10 +88,6 @@ impl Target for Sqlite {
         Ok(ForeignKey::parse(self.query(include_str!("../../../dialects/sqlite/copy_foreign_keys.sql"))?))
     }
 
-    fn suspend(&self, _key: &ForeignKey) -> [String; 2] {
-        ["on", "off"].map(|deferred| format!("PRAGMA defer_foreign_keys = {deferred}"))
-    }
-
     /// The legacy setting leaves views alone, so that they go on to name the new table.
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()> {
         let (old, new) = (ident(&table.name), ident(&other.name));
@@ -126,14 +100,20 @@ impl Target for Sqlite {
             format!("SELECT name, 1 FROM pragma_table_xinfo({}) WHERE hidden > 1", self.literal(&table.name));
         Ok(Filled::parse(self.query(&generated)?))
     }
+}
 
-    fn create_stage(&mut self, slots: &[Slot]) -> Result<()> {
+impl SqlTarget for Sqlite {
+    fn suspend(&self, _key: &ForeignKey) -> [String; 2] {
+        ["on", "off"].map(|deferred| format!("PRAGMA defer_foreign_keys = {deferred}"))
+    }
+
+    fn create_stage(&mut self, slots: &[TargetColumn]) -> Result<()> {
         let columns = target::definitions(self, slots);
         let create = format!("DROP TABLE IF EXISTS temp.{STAGE}; CREATE TEMPORARY TABLE {STAGE} ({columns})");
         self.connection.execute_batch(&create).map_err(translate)
     }
 
-    fn load(&mut self, table: &TableName, slots: &[Slot], rows: &[Values<'_>]) -> Result<()> {
+    fn load(&mut self, table: &TableName, slots: &[TargetColumn], rows: &[Values<'_>]) -> Result<()> {
         let columns = Sql::list(slots.iter().map(|slot| ident(&slot.name)));
         let insert =
             format!("INSERT INTO {} ({columns}) VALUES ({})", ident(&table.name), vec!["?"; slots.len()].join(", "));
@@ -172,7 +152,7 @@ impl Target for Sqlite {
     }
 
     /// Text that was written before a column was widened lacks the zeros that it has since.
-    fn same(&self, slot: &Slot, left: &Sql, right: &Sql) -> Sql {
+    fn same(&self, slot: &TargetColumn, left: &Sql, right: &Sql) -> Sql {
         let trimmed = |value: &Sql| match slot.of {
             _ if slot.array => value.clone(),
             Type::Decimal(Some(_)) => sql!("iif(instr({value}, '.'), rtrim(rtrim({value}, '0'), '.'), {value})"),

@@ -1,22 +1,22 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::ffi::CStr;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
+use super::metadata::{EngineMetadata, Index, Term, is_built_in, named_in};
 use super::schema_sql::{self, ROWID_NAMES};
-use super::wiring::{Index, Term, Wiring, is_built_in, named_in};
 use super::{PREFIX, Sqlite, ident, types};
-use crate::dialect::{COPY_STEM, Catalog, Listed, Trigger, sql};
-use crate::model::{Hook, Table, TableName, UniqueKey};
+use crate::dialect::{Catalog, Listed, Trigger, TriggerCatalog, sql};
+use crate::model::{Table, TableName, TriggerSpec, UniqueKey};
 
 /// What takes a scan of the whole schema to learn.
 pub(super) struct Schema {
     /// SQLite records nothing more exact: it rises with any DDL, and with VACUUM.
     version: i64,
     /// Whether each is without a rowid.
-    tables: HashMap<String, bool>,
+    pub tables: HashMap<String, bool>,
     /// The SQL of each index, and of each table that may check its JSON.
     definitions: HashMap<String, String>,
     triggers: HashMap<TableName, Vec<Trigger>>,
@@ -56,18 +56,19 @@ impl Catalog for Sqlite {
         let mut described = Vec::new();
         for (name, without_rowid) in names.iter().filter_map(|name| Some((name, *schema.tables.get(&name.name)?))) {
             let mut table = self.table(name, without_rowid, &schema.definitions)?;
-            table.facts.insert("schema version".into(), schema.version.to_string());
+            table.fingerprint.insert("schema version".into(), schema.version.to_string());
             described.push(table);
         }
         Ok(described)
     }
 
-    fn own_tables(&mut self) -> Result<BTreeSet<String>> {
-        let schema = self.schema()?;
-        let stems = schema.tables.keys().filter_map(|name| name.strip_prefix(PREFIX));
-        Ok(stems.filter(|stem| !stem.starts_with(COPY_STEM)).map(str::to_owned).collect())
+    fn is_unique(&mut self, table: &TableName, columns: &[String]) -> Result<bool> {
+        let query = sql::duplicates(&ident(&table.name), columns.iter().map(|name| ident(name)).collect());
+        Ok(self.rows(&format!("{query} LIMIT 1"), [], |_| Ok(()))?.is_empty())
     }
+}
 
+impl TriggerCatalog for Sqlite {
     fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>> {
         let triggers = &self.schema()?.triggers;
         Ok(match on {
@@ -98,15 +99,10 @@ impl Catalog for Sqlite {
         }
         Ok(risks)
     }
-
-    fn is_unique(&mut self, table: &TableName, columns: &[String]) -> Result<bool> {
-        let query = sql::duplicates(&ident(&table.name), columns.iter().map(|name| ident(name)).collect());
-        Ok(self.rows(&format!("{query} LIMIT 1"), [], |_| Ok(()))?.is_empty())
-    }
 }
 
 impl Sqlite {
-    fn schema(&mut self) -> Result<Arc<Schema>> {
+    pub(super) fn schema(&mut self) -> Result<Arc<Schema>> {
         let version = self.value("PRAGMA schema_version")?;
         if let Some(schema) = self.schema.as_ref().filter(|schema| schema.version == version) {
             return Ok(schema.clone());
@@ -142,15 +138,15 @@ impl Sqlite {
         let is_free = |rowid: &&str| columns.iter().all(|column| !column.name.eq_ignore_ascii_case(rowid));
         let rowid = ROWID_NAMES.into_iter().find(is_free).filter(|_| !without_rowid);
         let generated = columns.iter().filter(|column| column.generated).map(|column| column.name.clone()).collect();
-        let mut wiring = Wiring { rowid: rowid.map(Into::into), generated, ..Wiring::default() };
+        let mut metadata = EngineMetadata { rowid: rowid.map(Into::into), generated, ..EngineMetadata::default() };
         let (mut keys, mut needs_count) = (Vec::new(), false);
         let key =
-            |columns, primary, not_null| UniqueKey { columns, primary, not_null, immediate: true, walkable: false };
+            |columns, primary, not_null| UniqueKey { columns, primary, not_null, immediate: true, chunkable: false };
         // A primary key with no index of its own is the rowid.
         if let Some(column) =
             columns.iter().find(|column| column.primary).filter(|_| indexes.iter().all(|index| !index.1))
         {
-            wiring.rowid_column = Some(column.name.clone());
+            metadata.rowid_column = Some(column.name.clone());
             keys.push(key(vec![column.name.clone()], true, true));
         }
         for (index, primary) in &indexes {
@@ -162,31 +158,31 @@ impl Sqlite {
                     // Not every connection need have the default's function, so a trigger must not call it. A row that
                     // REPLACE deletes through it is missed, and the count shows that.
                     Some(default) if !self.can_compute(default) => needs_count = true,
-                    Some(default) => _ = wiring.defaults.insert(column.name.clone(), default.clone()),
+                    Some(default) => _ = metadata.defaults.insert(column.name.clone(), default.clone()),
                     None => {}
                 }
             }
-            wiring.collations.extend(self.collations(name, &index, &read)?);
+            metadata.collations.extend(self.collations(name, &index, &read)?);
             let not_null = columns.iter().filter(in_index).all(|column| column.not_null);
             keys.extend(index.columns().map(|columns| key(columns.into_iter().unique().collect(), *primary, not_null)));
-            wiring.indexes.push(index);
+            metadata.indexes.push(index);
         }
-        if let Some(sql) = definitions.get(&name.name).filter(|_| wiring.indexes.iter().any(Index::has_expression)) {
+        if let Some(sql) = definitions.get(&name.name).filter(|_| metadata.indexes.iter().any(Index::has_expression)) {
             let of_json = |check: &String| schema_sql::words(check).iter().any(|word| word == "json_valid");
-            wiring.checks = schema_sql::parse_checks(sql);
-            wiring.checks.retain(|check| of_json(check) && self.can_evaluate(name, check));
+            metadata.checks = schema_sql::parse_checks(sql);
+            metadata.checks.retain(|check| of_json(check) && self.can_evaluate(name, check));
         }
         let column = |ColumnInfo { name, declared, .. }| types::column(name, declared);
-        let hook = |role| Hook { role, on: name.clone(), state: String::new() };
+        let spec = |role| TriggerSpec { role, on: name.clone(), state: String::new() };
         Ok(Table {
             name: name.clone(),
             columns: columns.into_iter().map(column).collect(),
             keys,
-            hooks: wiring.roles(&names).into_iter().map(hook).collect(),
+            trigger_specs: metadata.roles(&names).into_iter().map(spec).collect(),
             needs_count,
             refusal: (!without_rowid && rowid.is_none())
                 .then(|| "its columns take every name of the rowid; rename one of them".into()),
-            wiring: serde_json::to_value(wiring)?,
+            metadata: serde_json::to_value(metadata)?,
             ..Table::default()
         })
     }

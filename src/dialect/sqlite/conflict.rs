@@ -3,24 +3,24 @@
 //! An index's expression names bare columns. To apply it to `NEW`, a subquery gives NEW's values those names. `NEW.a`
 //! has no affinity, and with its default no collation, so for an expression that compares, both are put back.
 
+use super::metadata::{EngineMetadata, Index, Term, named_in};
 use super::schema_sql;
 use super::triggers::{all, collate, column_names};
-use super::wiring::{Index, Term, Wiring, named_in};
 use super::{ident, types};
 use crate::dialect::sql::{Sql, sql};
-use crate::model::Shape;
+use crate::model::CapturedSchema;
 
 pub(super) struct Conflict<'a> {
-    shape: &'a Shape,
-    wiring: &'a Wiring,
+    captured_schema: &'a CapturedSchema,
+    metadata: &'a EngineMetadata,
     index: &'a Index,
     /// The names of the table's columns.
     columns: Vec<String>,
 }
 
 impl<'a> Conflict<'a> {
-    pub fn new(shape: &'a Shape, wiring: &'a Wiring, index: &'a Index) -> Self {
-        Self { shape, wiring, index, columns: column_names(shape) }
+    pub fn new(captured_schema: &'a CapturedSchema, metadata: &'a EngineMetadata, index: &'a Index) -> Self {
+        Self { captured_schema, metadata, index, columns: column_names(captured_schema) }
     }
 
     /// True of a row `t` that may conflict with `NEW`.
@@ -37,12 +37,12 @@ impl<'a> Conflict<'a> {
     pub fn plain(&self, text: &str) -> Sql {
         schema_sql::with_plain_strings(text, |name| {
             self.columns.iter().any(|column| column.eq_ignore_ascii_case(name))
-                || self.wiring.names_rowid(&[name.to_owned()])
+                || self.metadata.names_rowid(&[name.to_owned()])
         })
     }
 
     fn new_value(&self, column: &str) -> Sql {
-        match self.wiring.defaults.get(column) {
+        match self.metadata.defaults.get(column) {
             Some(default) => sql!("coalesce(NEW.{}, {})", ident(column), schema_sql::default_value(default)),
             None => sql!("NEW.{}", ident(column)),
         }
@@ -53,11 +53,12 @@ impl<'a> Conflict<'a> {
     /// its final value, so a condition on those is of no use.
     fn guards(&self, expression: &str) -> Vec<String> {
         let read = named_in(expression, &self.columns);
-        let checks = self.wiring.checks.iter();
+        let checks = self.metadata.checks.iter();
         let checks = checks.filter(|check| named_in(check, &self.columns).iter().all(|name| read.contains(name)));
         let guards = checks.map(|check| format!("coalesce({check}, 1)")).chain(self.index.filter.clone());
         let is_settled = |guard: &String| {
-            !self.wiring.names_rowid(&schema_sql::words(guard)) && named_in(guard, &self.wiring.generated).is_empty()
+            !self.metadata.names_rowid(&schema_sql::words(guard))
+                && named_in(guard, &self.metadata.generated).is_empty()
         };
         guards.filter(is_settled).collect()
     }
@@ -71,7 +72,7 @@ impl<'a> Conflict<'a> {
         let filter = if guards.is_empty() { Sql::default() } else { sql!(" WHERE {passes}") };
         let over = |value: &dyn Fn(&str) -> Sql| {
             let named = |name: &String| {
-                let collation = self.wiring.collations.get(name).map_or("BINARY", String::as_str);
+                let collation = self.metadata.collations.get(name).map_or("BINARY", String::as_str);
                 sql!("{} COLLATE {} AS {}", value(name), ident(collation), ident(name))
             };
             let row = Sql::list(read.iter().map(named).chain([sql!("1")]));
@@ -89,7 +90,7 @@ impl<'a> Conflict<'a> {
 
     /// Gives the new value its column's affinity. That alters one of another type, such as a blob in a text column.
     fn cast(&self, name: &str) -> Option<Sql> {
-        let column = self.shape.columns.iter().find(|column| column.name == name)?;
+        let column = self.captured_schema.columns.iter().find(|column| column.name == name)?;
         Some(sql!("CAST({} AS {})", self.new_value(name), types::affinity(&column.declared)?))
     }
 }

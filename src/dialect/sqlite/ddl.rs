@@ -6,13 +6,13 @@ use anyhow::Result;
 use sea_query::SqliteQueryBuilder;
 
 use super::conflict::Conflict;
-use super::triggers::{Capture, column_names, displaced};
-use super::wiring::{Index, Wiring, is_built_in};
-use super::{Sqlite, book_table, ident, own, schema_sql};
-use crate::bookkeeping::{Book, Write};
+use super::metadata::{EngineMetadata, Index, is_built_in};
+use super::triggers::{SqliteTriggers, column_names, displaced};
+use super::{Sqlite, ident, own, schema_sql, state_table_name};
+use crate::dialect::role::trigger_ddl;
 use crate::dialect::sql::{Sql, statements};
-use crate::dialect::{Ddl, Session, Step, Trigger, Work, script};
-use crate::model::{ChangeTable, Shape, TableName};
+use crate::dialect::{Connection, StateTable, Step, Trigger, TriggerDdl, TriggerReview, Work, Write};
+use crate::model::{CapturedSchema, ChangeTable, TableName};
 
 /// Fewer than elsewhere, since each statement costs more as the schema grows.
 const TABLES_A_TRANSACTION: usize = 10;
@@ -21,17 +21,17 @@ const TABLES_A_TRANSACTION: usize = 10;
 const LONGEST_HOLD: Duration = Duration::from_millis(250);
 const WRITERS_TURN: Duration = Duration::from_millis(110);
 
-impl Ddl for Sqlite {
+impl TriggerDdl for Sqlite {
     fn migrations(&self) -> Result<Vec<Vec<String>>> {
         Ok(vec![statements(include_str!("../../../migrations/sqlite/0001_bookkeeping.sql")), Vec::new()])
     }
 
     fn drop_bookkeeping(&self) -> Result<Vec<String>> {
-        Ok(Book::ALL.map(|book| format!("DROP TABLE IF EXISTS {}", own(book.stem()))).into())
+        Ok(StateTable::ALL.map(|state_table| format!("DROP TABLE IF EXISTS {}", own(state_table.stem()))).into())
     }
 
     fn create_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
-        Ok(vec![Capture::new(change_table)?.create_change_table()?])
+        Ok(vec![SqliteTriggers::new(change_table)?.create_change_table()?])
     }
 
     fn drop_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
@@ -41,9 +41,9 @@ impl Ddl for Sqlite {
     }
 
     fn create_triggers(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
-        let capture = Capture::new(change_table)?;
+        let capture = SqliteTriggers::new(change_table)?;
         let mut statements = capture.create_triggers(|role| change_table.trigger_name(role))?;
-        statements.extend(self.prove(&change_table.shape, &capture, &statements)?);
+        statements.extend(self.prove(&change_table.captured_schema, &capture, &statements)?);
         Ok(statements)
     }
 
@@ -60,11 +60,11 @@ impl Ddl for Sqlite {
     }
 
     fn inline(&self, write: &Write) -> String {
-        write.inline(book_table, SqliteQueryBuilder)
+        write.inline(state_table_name, SqliteQueryBuilder)
     }
 
     fn steps(&self, works: Vec<Work>) -> Result<Vec<Step>> {
-        script::transactions(works, TABLES_A_TRANSACTION, &["BEGIN IMMEDIATE".into()], |_, _| Ok(Vec::new()))
+        trigger_ddl::transactions(works, TABLES_A_TRANSACTION, &["BEGIN IMMEDIATE".into()], |_, _| Ok(Vec::new()))
     }
 
     fn run(&mut self, step: &Step) -> Result<()> {
@@ -84,10 +84,15 @@ impl Ddl for Sqlite {
     fn blockers(&mut self, _tables: &[TableName]) -> Result<Vec<String>> {
         Ok(vec![format!("another connection to {}", self.path.display())])
     }
+}
 
+impl TriggerReview for Sqlite {
     /// The first revision made fewer triggers, and stored less, for the same indexes.
-    fn adapts(&self, installed: &Shape, wanted: &Shape) -> bool {
-        let (Ok(then), Ok(now)) = (Wiring::of(&installed.wiring), Wiring::of(&wanted.wiring)) else { return false };
+    fn adapts(&self, installed: &CapturedSchema, wanted: &CapturedSchema) -> bool {
+        let (Ok(then), Ok(now)) = (EngineMetadata::of(&installed.metadata), EngineMetadata::of(&wanted.metadata))
+        else {
+            return false;
+        };
         installed.is_outdated()
             && installed.captured().eq(wanted.captured())
             && installed.key == wanted.key
@@ -95,14 +100,14 @@ impl Ddl for Sqlite {
     }
 
     /// The first revision copied the schema's text into its triggers as it stood.
-    fn known_fault(&self, installed: &Shape) -> Option<&'static str> {
-        let wiring = Wiring::of(&installed.wiring).ok()?;
+    fn known_fault(&self, installed: &CapturedSchema) -> Option<&'static str> {
+        let metadata = EngineMetadata::of(&installed.metadata).ok()?;
         let is_respelled = |text: &String| {
             let is_truth = ["true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word));
             !is_truth && schema_sql::default_value(text).as_str() != text
         };
         let index_can_fail = |index: &Index| {
-            let conflict = Conflict::new(installed, &wiring, index);
+            let conflict = Conflict::new(installed, &metadata, index);
             (index.has_expression() && index.filter.is_some())
                 || index.terms.iter().any(|term| !is_built_in(&term.collation))
                 || index.texts().any(|text| conflict.plain(text).as_str() != text)
@@ -112,14 +117,14 @@ impl Ddl for Sqlite {
             let query = "SELECT 1 FROM pragma_table_xinfo(?1, 'main') WHERE name = ?2 AND hidden > 1";
             self.rows(query, [&installed.table.name, &column], |_| Ok(())).is_ok_and(|rows| !rows.is_empty())
         };
-        if wiring.defaults.values().any(|default| is_respelled(default) || !self.can_compute(default)) {
+        if metadata.defaults.values().any(|default| is_respelled(default) || !self.can_compute(default)) {
             Some("its triggers copy the default of a column in a unique index in a form that can make writes fail")
-        } else if wiring.indexes.iter().flat_map(|index| index.reads(&column_names(installed))).any(is_generated) {
+        } else if metadata.indexes.iter().flat_map(|index| index.reads(&column_names(installed))).any(is_generated) {
             Some("on older SQLite, its triggers miss a row that UPDATE OR REPLACE deletes through a generated column")
         } else {
             let fault =
                 "its triggers copy a unique index's expression or collation in a form that can make writes fail";
-            wiring.indexes.iter().any(index_can_fail).then_some(fault)
+            metadata.indexes.iter().any(index_can_fail).then_some(fault)
         }
     }
 }

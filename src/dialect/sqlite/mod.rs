@@ -6,30 +6,30 @@ mod catalog;
 mod conflict;
 mod ddl;
 mod lock;
+mod metadata;
 mod proof;
 mod read;
 mod schema_sql;
 mod sidecar;
 mod triggers;
 mod types;
-mod wiring;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, ToSql};
+use rusqlite::types::ValueRef;
+use rusqlite::{ErrorCode, OpenFlags, Params, Row, ToSql};
 use sea_query::{IntoTableRef, SqliteQueryBuilder, TableRef};
 
 use self::lock::FileLock;
 use super::sql::{Sql, sql};
-use super::{Fingerprint, Session, Target, TextRows};
-use crate::bookkeeping::{Book, Field, Write};
+use super::{Fingerprint, TextRows};
+use crate::dialect::{Among, COPY_STEM, Connection, Field, StateStore, StateTable, Write};
 use crate::fault::Passing;
-use crate::model::{Committed, Extent};
 
 const PREFIX: &str = "_rowtap_";
 
@@ -40,7 +40,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const GAP_BETWEEN_READERS: Duration = Duration::from_millis(100);
 
 pub(super) struct Sqlite {
-    connection: Connection,
+    connection: rusqlite::Connection,
     path: PathBuf,
     locks: HashMap<String, FileLock>,
     schema: Option<Arc<catalog::Schema>>,
@@ -55,9 +55,9 @@ pub fn run_on_sqlite(path: &Path, sql: &str) -> Result<()> {
     connect(path, OpenFlags::default())?.execute_batch(sql).map_err(translate)
 }
 
-fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
+fn connect(path: &Path, flags: OpenFlags) -> Result<rusqlite::Connection> {
     ensure!(sidecar::take_over_creation(), "this build of SQLite does not let rowtap set the rights of its files");
-    Connection::open_with_flags(path, flags).map_err(translate)
+    rusqlite::Connection::open_with_flags(path, flags).map_err(translate)
 }
 
 impl Sqlite {
@@ -121,7 +121,7 @@ impl Sqlite {
     }
 }
 
-fn wait_as_a_reader(connection: &mut Connection) -> rusqlite::Result<()> {
+fn wait_as_a_reader(connection: &mut rusqlite::Connection) -> rusqlite::Result<()> {
     connection.busy_handler(Some(|tries| pause(tries, PATIENCE)))
 }
 
@@ -132,7 +132,29 @@ fn pause(tries: i32, at_most: Duration) -> bool {
     STEP * tries.unsigned_abs() < at_most
 }
 
-impl Session for Sqlite {
+impl Connection for Sqlite {
+    fn ident(&self, name: &str) -> Sql {
+        ident(name)
+    }
+
+    fn literal(&self, text: &str) -> Sql {
+        sql!("'{}'", text.replace('\'', "''").replace('\0', "' || char(0) || '"))
+    }
+
+    fn query(&mut self, sql: &str) -> Result<TextRows> {
+        let text = |value: ValueRef<'_>| match value {
+            ValueRef::Null => None,
+            ValueRef::Integer(number) => Some(number.to_string()),
+            ValueRef::Real(number) => Some(number.to_string()),
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
+        };
+        self.rows(sql, [], |row| (0..row.as_ref().column_count()).map(|index| row.get_ref(index).map(text)).collect())
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<Option<u64>> {
+        Ok(Some(self.connection.execute(sql, []).map_err(translate)? as u64))
+    }
+
     fn implicit_schema(&self) -> Option<String> {
         None
     }
@@ -161,15 +183,6 @@ impl Session for Sqlite {
         Ok(())
     }
 
-    fn select(
-        &mut self,
-        book: Book,
-        columns: &[&'static str],
-        among: Option<(&'static str, Vec<Field>)>,
-    ) -> Result<TextRows> {
-        self.query(&Book::select(book_table(book), columns, among).to_string(SqliteQueryBuilder))
-    }
-
     fn begin(&mut self) -> Result<()> {
         let begun = !self.copying && self.begin_between_readers()?;
         self.wait_as_a_writer()?;
@@ -182,28 +195,28 @@ impl Session for Sqlite {
         wait_as_a_reader(&mut self.connection).and(committed).map_err(translate)
     }
 
+    fn data_version(&mut self) -> Result<Option<String>> {
+        Ok(Some(self.value::<i64>("PRAGMA data_version")?.to_string()))
+    }
+}
+
+impl StateStore for Sqlite {
+    fn own_tables(&mut self) -> Result<BTreeSet<String>> {
+        let schema = self.schema()?;
+        let stems = schema.tables.keys().filter_map(|name| name.strip_prefix(PREFIX));
+        Ok(stems.filter(|stem| !stem.starts_with(COPY_STEM)).map(str::to_owned).collect())
+    }
+
+    fn select(&mut self, state_table: StateTable, columns: &[&'static str], among: Among) -> Result<TextRows> {
+        self.query(&StateTable::select(state_table_name(state_table), columns, among).to_string(SqliteQueryBuilder))
+    }
+
     fn write(&mut self, writes: &[Write]) -> Result<()> {
-        for (sql, fields) in writes.iter().map(|write| write.bound(book_table, SqliteQueryBuilder)) {
+        for (sql, fields) in writes.iter().map(|write| write.bound(state_table_name, SqliteQueryBuilder)) {
             let run = || self.connection.prepare_cached(&sql)?.execute(rusqlite::params_from_iter(fields));
             run().map_err(translate)?;
         }
         Ok(())
-    }
-
-    fn purge(&mut self, extents: &[Extent]) -> Result<()> {
-        for Extent { change_table, committed, .. } in extents {
-            let Committed::Runs(runs) = committed else {
-                anyhow::bail!("the journal has an entry from another engine")
-            };
-            for (first, last) in runs {
-                self.execute(&format!("DELETE FROM {} WHERE seq BETWEEN {first} AND {last}", own(change_table)))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn stamp(&mut self) -> Result<Option<String>> {
-        Ok(Some(self.value::<i64>("PRAGMA data_version")?.to_string()))
     }
 }
 
@@ -236,6 +249,6 @@ fn own(stem: &str) -> Sql {
     if plain { sql!("{PREFIX}{stem}") } else { ident(&format!("{PREFIX}{stem}")) }
 }
 
-fn book_table(book: Book) -> TableRef {
-    own(book.stem()).to_string().into_table_ref()
+fn state_table_name(state_table: StateTable) -> TableRef {
+    own(state_table.stem()).to_string().into_table_ref()
 }

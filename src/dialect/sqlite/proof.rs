@@ -8,22 +8,27 @@ use anyhow::{Context, Result};
 use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 
-use super::triggers::{Capture, column_names};
-use super::wiring::{Wiring, is_built_in};
+use super::metadata::{EngineMetadata, is_built_in};
+use super::triggers::{SqliteTriggers, column_names};
 use super::{Sqlite, ident, schema_sql};
 use crate::dialect::sql::{Sql, sql};
-use crate::model::Shape;
+use crate::model::CapturedSchema;
 
 const WHY: &str =
     "-- Compiles the triggers without running them. If this fails, they would fail the application's writes.";
 
 impl Sqlite {
     /// Fails unless `triggers` compile. Returns the statements by which the script checks that too.
-    pub(super) fn prove(&self, shape: &Shape, capture: &Capture<'_>, triggers: &[String]) -> Result<Vec<String>> {
-        self.ensure_readable(shape, capture)?;
-        let writes = writes(shape, &capture.wiring);
+    pub(super) fn prove(
+        &self,
+        captured_schema: &CapturedSchema,
+        capture: &SqliteTriggers<'_>,
+        triggers: &[String],
+    ) -> Result<Vec<String>> {
+        self.ensure_readable(captured_schema, capture)?;
+        let writes = writes(captured_schema, &capture.metadata);
         let compile = || {
-            let likeness = likeness(shape, &capture.wiring)?;
+            let likeness = likeness(captured_schema, &capture.metadata)?;
             likeness.execute_batch(&capture.create_change_table()?)?;
             triggers.iter().try_for_each(|trigger| likeness.execute_batch(trigger).map_err(without_sql))?;
             writes.iter().try_for_each(|write| likeness.prepare(write).map(drop).map_err(without_sql))
@@ -39,15 +44,15 @@ impl Sqlite {
     }
 
     /// What a drain cannot read, a trigger cannot read either on a connection that is not the application's.
-    fn ensure_readable(&self, shape: &Shape, capture: &Capture<'_>) -> Result<()> {
-        let table = ident(&shape.table.name);
+    fn ensure_readable(&self, captured_schema: &CapturedSchema, capture: &SqliteTriggers<'_>) -> Result<()> {
+        let table = ident(&captured_schema.table.name);
         let order = Sql::list(capture.locator.iter().map(|part| sql!("{}{}", part.column, part.collate)));
         let read = |query: String| self.connection.prepare(&query).map(drop).map_err(without_sql);
         read(format!("SELECT 1 FROM {table} ORDER BY {order}"))
             .context("only the application can read it in the order of its primary key; leave the table out")?;
-        for column in shape.captured().filter(|column| capture.wiring.generated.contains(&column.name)) {
+        for column in captured_schema.captured().filter(|column| capture.metadata.generated.contains(&column.name)) {
             read(format!("SELECT {} FROM {table}", ident(&column.name))).with_context(|| {
-                let argument = shape.table.column_argument(&column.name);
+                let argument = captured_schema.table.column_argument(&column.name);
                 format!(
                     "only the application can compute the column {}; add `--exclude-column {argument}`",
                     column.name
@@ -59,10 +64,10 @@ impl Sqlite {
 }
 
 /// Between them, they fire every trigger.
-fn writes(shape: &Shape, wiring: &Wiring) -> [String; 3] {
-    let (table, columns) = (ident(&shape.table.name), column_names(shape));
-    let watched: Vec<_> = wiring.index_triggers(&columns).into_iter().flat_map(|trigger| trigger.columns).collect();
-    let settable = columns.iter().filter(|name| !wiring.generated.contains(name)).enumerate();
+fn writes(captured_schema: &CapturedSchema, metadata: &EngineMetadata) -> [String; 3] {
+    let (table, columns) = (ident(&captured_schema.table.name), column_names(captured_schema));
+    let watched: Vec<_> = metadata.index_triggers(&columns).into_iter().flat_map(|trigger| trigger.columns).collect();
+    let settable = columns.iter().filter(|name| !metadata.generated.contains(name)).enumerate();
     let set = settable.filter(|(place, name)| *place == 0 || watched.contains(name));
     [
         format!("INSERT INTO {table} DEFAULT VALUES"),
@@ -73,14 +78,14 @@ fn writes(shape: &Shape, wiring: &Wiring) -> [String; 3] {
 
 /// A database with a table of the same columns. Any word in its indexes may be a function or a collation of the
 /// application's, so each is one here.
-fn likeness(shape: &Shape, wiring: &Wiring) -> Result<Connection> {
+fn likeness(captured_schema: &CapturedSchema, metadata: &EngineMetadata) -> Result<Connection> {
     let likeness = Connection::open_in_memory()?;
-    let columns = Sql::list(shape.columns.iter().map(|column| ident(&column.name)));
-    likeness.execute_batch(&format!("CREATE TABLE {} ({columns})", ident(&shape.table.name)))?;
+    let columns = Sql::list(captured_schema.columns.iter().map(|column| ident(&column.name)));
+    likeness.execute_batch(&format!("CREATE TABLE {} ({columns})", ident(&captured_schema.table.name)))?;
 
-    let words = wiring.indexes.iter().flat_map(|index| index.texts()).flat_map(|text| schema_sql::words(text));
-    let collations = wiring.indexes.iter().flat_map(|index| &index.terms).map(|term| &term.collation);
-    for name in words.chain(collations.chain(wiring.collations.values()).cloned()).filter(|name| !is_built_in(name)) {
+    let words = metadata.indexes.iter().flat_map(|index| index.texts()).flat_map(|text| schema_sql::words(text));
+    let collations = metadata.indexes.iter().flat_map(|index| &index.terms).map(|term| &term.collation);
+    for name in words.chain(collations.chain(metadata.collations.values()).cloned()).filter(|name| !is_built_in(name)) {
         // A word that is refused as a function's name is not one.
         _ = likeness.create_scalar_function(name.as_str(), -1, FunctionFlags::SQLITE_UTF8, |_| Ok(0));
         _ = likeness.create_collation(name.as_str(), str::cmp);

@@ -9,21 +9,21 @@ use askama::Template;
 use itertools::Itertools;
 
 use super::conflict::Conflict;
-use super::wiring::{Index, Term, Wiring};
+use super::metadata::{EngineMetadata, Index, Term};
 use super::{ident, own};
 use crate::dialect::sql::{Sql, shallow, sql, statement, wrapped};
-use crate::model::{ChangeTable, Shape};
+use crate::model::{CapturedSchema, ChangeTable};
 
 #[derive(Template)]
 #[template(path = "sqlite/change_table.sql")]
 struct CreateChangeTable<'a> {
-    c: &'a Capture<'a>,
+    c: &'a SqliteTriggers<'a>,
 }
 
 #[derive(Template)]
 #[template(path = "sqlite/before_trigger.sql")]
 struct BeforeTrigger<'a> {
-    c: &'a Capture<'a>,
+    c: &'a SqliteTriggers<'a>,
     name: Sql,
     event: Sql,
     /// It forgets the write's old row, if that was set aside.
@@ -36,7 +36,7 @@ struct BeforeTrigger<'a> {
 #[derive(Template)]
 #[template(path = "sqlite/after_trigger.sql")]
 struct AfterTrigger<'a> {
-    c: &'a Capture<'a>,
+    c: &'a SqliteTriggers<'a>,
     name: Sql,
     event: &'static str,
     images: Vec<Image>,
@@ -56,27 +56,27 @@ pub(super) struct Locator {
 }
 
 /// The pieces of a change table's SQL. A `row` is `NEW`, `OLD` or the table's alias `t`.
-pub(super) struct Capture<'a> {
-    shape: &'a Shape,
+pub(super) struct SqliteTriggers<'a> {
+    captured_schema: &'a CapturedSchema,
     table: Sql,
     changes: Sql,
     displaced: Sql,
     /// Each captured column and its slot.
     pub columns: Vec<(Sql, Sql)>,
     pub locator: Vec<Locator>,
-    pub wiring: Wiring,
+    pub metadata: EngineMetadata,
 }
 
-impl<'a> Capture<'a> {
+impl<'a> SqliteTriggers<'a> {
     pub fn new(change_table: &'a ChangeTable) -> Result<Self> {
-        let shape = &change_table.shape;
-        let wiring = Wiring::of(&shape.wiring)?;
-        let slots = shape
+        let captured_schema = &change_table.captured_schema;
+        let metadata = EngineMetadata::of(&captured_schema.metadata)?;
+        let slots = captured_schema
             .captured()
             .enumerate()
             .map(|(index, column)| (ident(&column.name), Sql::trusted(ChangeTable::slot(index, column))));
         let columns = slots.collect_vec();
-        let locator = locator(&wiring, |name| {
+        let locator = locator(&metadata, |name| {
             let found = columns.iter().find(|(column, _)| *column == ident(name));
             Ok(found
                 .with_context(|| format!("{name} is its primary key, which cannot be excluded on SQLite"))?
@@ -84,7 +84,15 @@ impl<'a> Capture<'a> {
                 .clone())
         })?;
         let (changes, displaced) = (own(&change_table.stem()), displaced(change_table));
-        Ok(Self { shape, table: ident(&shape.table.name), changes, displaced, columns, locator, wiring })
+        Ok(Self {
+            captured_schema,
+            table: ident(&captured_schema.table.name),
+            changes,
+            displaced,
+            columns,
+            locator,
+            metadata,
+        })
     }
 
     pub fn create_change_table(&self) -> Result<String> {
@@ -93,9 +101,9 @@ impl<'a> Capture<'a> {
 
     /// `name` gives a trigger's name for its role.
     pub fn create_triggers(&self, name: impl Fn(&str) -> String) -> Result<Vec<String>> {
-        let columns = column_names(self.shape);
-        let mut indexed = self.wiring.indexes.iter().flat_map(|index| index.reads(&columns));
-        let indexes_generated = indexed.any(|column| self.wiring.generated.contains(&column));
+        let columns = column_names(self.captured_schema);
+        let mut indexed = self.metadata.indexes.iter().flat_map(|index| index.reads(&columns));
+        let indexes_generated = indexed.any(|column| self.metadata.generated.contains(&column));
         let before = |role: &str, event, leaves, conflicts| {
             let whole_row = (indexes_generated && role == "before_update").then(|| self.row("NEW"));
             statement(&BeforeTrigger { c: self, name: ident(&name(role)), event, leaves, conflicts, whole_row })
@@ -105,7 +113,7 @@ impl<'a> Capture<'a> {
         let new = |op| Image { op, row: "NEW", stale: self.new_is_stale() };
         let with_another_row = |conflict| sql!("{conflict} AND NOT ({})", self.is_at("OLD"));
 
-        let index_triggers = self.wiring.index_triggers(&columns);
+        let index_triggers = self.metadata.index_triggers(&columns);
         let apart = index_triggers.iter().map(|trigger| self.conflict(trigger.index)).collect_vec();
         let together = self.conflicts().into_iter().filter(|conflict| !apart.contains(conflict));
         let mut triggers = vec![
@@ -125,7 +133,7 @@ impl<'a> Capture<'a> {
 
     /// How many of the rows that were set aside a BEFORE trigger keeps: one write's, and some of the writes around it.
     fn most_displaced(&self) -> usize {
-        self.wiring.indexes.len() + 33
+        self.metadata.indexes.len() + 33
     }
 
     fn slots(&self, indent: usize) -> Sql {
@@ -137,7 +145,7 @@ impl<'a> Capture<'a> {
     }
 
     fn rowid(&self, row: &str) -> Sql {
-        if self.wiring.rowid.is_some() { sql!("{row}.{}", self.locator[0].column) } else { sql!("NULL") }
+        if self.metadata.rowid.is_some() { sql!("{row}.{}", self.locator[0].column) } else { sql!("NULL") }
     }
 
     fn displaced_is(&self, row: &str) -> Sql {
@@ -157,12 +165,12 @@ impl<'a> Capture<'a> {
 
     /// The conditions under which a row `t` stands in the way of `NEW`: by its rowid, and then in each index.
     fn conflicts(&self) -> Vec<Sql> {
-        let by_rowid = self.wiring.rowid.is_some().then(|| self.is_at("NEW"));
-        by_rowid.into_iter().chain(self.wiring.indexes.iter().map(|index| self.conflict(index))).collect()
+        let by_rowid = self.metadata.rowid.is_some().then(|| self.is_at("NEW"));
+        by_rowid.into_iter().chain(self.metadata.indexes.iter().map(|index| self.conflict(index))).collect()
     }
 
     fn conflict(&self, index: &Index) -> Sql {
-        Conflict::new(self.shape, &self.wiring, index).condition()
+        Conflict::new(self.captured_schema, &self.metadata, index).condition()
     }
 
     /// Another trigger has already changed or removed the row that was just written.
@@ -173,14 +181,16 @@ impl<'a> Capture<'a> {
 
     /// Another trigger has already put a row under the key that was just left.
     fn old_is_stale(&self, updating: bool) -> Sql {
-        if self.shape.key.is_empty() {
+        if self.captured_schema.key.is_empty() {
             return sql!("0");
         }
-        let same =
-            |row: &str| all(self.shape.key.iter().map(|name| sql!("{row}.{0} = OLD.{0} COLLATE BINARY", ident(name))));
-        let within_key =
-            |index: &&Index| index.columns().is_some_and(|columns| columns.iter().all(|c| self.shape.key.contains(c)));
-        let found = match self.wiring.indexes.iter().filter(within_key).min_by_key(|index| !index.runs_anywhere()) {
+        let same = |row: &str| {
+            all(self.captured_schema.key.iter().map(|name| sql!("{row}.{0} = OLD.{0} COLLATE BINARY", ident(name))))
+        };
+        let within_key = |index: &&Index| {
+            index.columns().is_some_and(|columns| columns.iter().all(|c| self.captured_schema.key.contains(c)))
+        };
+        let found = match self.metadata.indexes.iter().filter(within_key).min_by_key(|index| !index.runs_anywhere()) {
             // An update of other columns must not need the key's collation. So a change of such a key scans the table.
             Some(index) if updating && !index.runs_anywhere() => sql!("1"),
             Some(index) => {
@@ -188,21 +198,21 @@ impl<'a> Capture<'a> {
             }
             None => self.is_at("OLD"),
         };
-        let taken = sql!("EXISTS (SELECT 1 FROM {} AS t WHERE {found} AND {})", self.table, same("t"));
-        if updating { sql!("CASE WHEN {} THEN 0\n      ELSE {taken} END", same("NEW")) } else { taken }
+        let acknowledged = sql!("EXISTS (SELECT 1 FROM {} AS t WHERE {found} AND {})", self.table, same("t"));
+        if updating { sql!("CASE WHEN {} THEN 0\n      ELSE {acknowledged} END", same("NEW")) } else { acknowledged }
     }
 }
 
 /// `slot` names the change table's column for a column of the primary key.
-pub(super) fn locator(wiring: &Wiring, slot: impl Fn(&str) -> Result<Sql>) -> Result<Vec<Locator>> {
-    wiring.rowid_column.as_deref().map(&slot).transpose()?;
-    match &wiring.rowid {
+pub(super) fn locator(metadata: &EngineMetadata, slot: impl Fn(&str) -> Result<Sql>) -> Result<Vec<Locator>> {
+    metadata.rowid_column.as_deref().map(&slot).transpose()?;
+    match &metadata.rowid {
         Some(rowid) => Ok(vec![Locator { column: ident(rowid), slot: sql!("rid"), collate: Sql::default() }]),
         None => {
             let part = |term: &Term| {
                 Ok(Locator { column: ident(&term.columns[0]), slot: slot(&term.columns[0])?, collate: collate(term) })
             };
-            wiring.indexes[0].terms.iter().map(part).collect()
+            metadata.indexes[0].terms.iter().map(part).collect()
         }
     }
 }
@@ -219,6 +229,6 @@ pub(super) fn displaced(change_table: &ChangeTable) -> Sql {
     own(&format!("displaced_{}", change_table.id))
 }
 
-pub(super) fn column_names(shape: &Shape) -> Vec<String> {
-    shape.columns.iter().map(|column| column.name.clone()).collect()
+pub(super) fn column_names(captured_schema: &CapturedSchema) -> Vec<String> {
+    captured_schema.columns.iter().map(|column| column.name.clone()).collect()
 }

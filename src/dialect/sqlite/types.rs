@@ -2,7 +2,8 @@ use rusqlite::ToSql;
 use rusqlite::types::{Assign, ValueRef};
 
 use super::Sqlite;
-use crate::dialect::types::{self, Types};
+use crate::dialect::ColumnTypes;
+use crate::dialect::types;
 use crate::model::{Column, Kind, Scalar, Type, Value};
 
 pub(super) fn column(name: String, declared: String) -> Column {
@@ -13,7 +14,7 @@ pub(super) fn column(name: String, declared: String) -> Column {
     column
 }
 
-impl Types for Sqlite {
+impl ColumnTypes for Sqlite {
     fn set_type(&self, column: &mut Column) {
         set_type(column);
     }

@@ -8,7 +8,7 @@ use regex_lite::Regex;
 use tiberius::{AuthMethod, Config, EncryptionLevel};
 use url::Url;
 
-use crate::dialect::address::is_local;
+use crate::dialect::url::is_local;
 
 const FORMS: &str = "give sqlserver://USER@HOST/DATABASE, or an ADO.NET string such as Server=HOST;Database=DATABASE";
 

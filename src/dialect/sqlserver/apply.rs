@@ -8,9 +8,9 @@ use tiberius::{ColumnData, TokenRow};
 
 use super::types::{TICKS_A_DAY, YEAR_1};
 use super::{SqlServer, ident, literal, qualified, with_texts};
-use crate::dialect::TextRows;
+use crate::dialect::role::target::{self, Filled, ForeignKey, STAGE, TargetColumn};
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::target::{self, Filled, ForeignKey, STAGE, Slot, Target};
+use crate::dialect::{Connection, SqlTarget, TargetSchema};
 use crate::format::typed::{NANOS_A_DAY, Typed};
 use crate::model::{TableName, Type, Values};
 
@@ -35,9 +35,13 @@ struct CreateTable {
 
 impl SqlServer {
     /// Babelfish misreads a decimal in a bulk insert unless it takes 16 bytes, so there decimals are kept as text.
-    fn held_as(&self, slot: &Slot) -> Type {
+    fn held_as(&self, slot: &TargetColumn) -> Type {
         let of = if slot.of == Type::Unsigned { Type::Decimal(Some((20, 0))) } else { slot.of };
-        Slot { array: slot.array, ..Slot::new("", of) }.plain_type(if self.genuine { (38, 38) } else { (0, 0) })
+        TargetColumn { array: slot.array, ..TargetColumn::new("", of) }.plain_type(if self.genuine {
+            (38, 38)
+        } else {
+            (0, 0)
+        })
     }
 
     fn is_binary(&mut self, table: &TableName, column: &str) -> Result<bool> {
@@ -48,28 +52,12 @@ impl SqlServer {
         Ok(self.db.value(&query)? == "varbinary")
     }
 
-    fn definition(&self, slot: &Slot) -> Sql {
+    fn definition(&self, slot: &TargetColumn) -> Sql {
         sql!("{} {} {}NULL", ident(&slot.name), self.type_name(slot), if slot.key.is_some() { "NOT " } else { "" })
     }
 }
 
-impl Target for SqlServer {
-    fn ident(&self, name: &str) -> Sql {
-        ident(name)
-    }
-
-    fn literal(&self, text: &str) -> Sql {
-        literal(text)
-    }
-
-    fn query(&mut self, sql: &str) -> Result<TextRows> {
-        self.db.query(sql)
-    }
-
-    fn execute(&mut self, sql: &str) -> Result<Option<u64>> {
-        self.db.execute(sql).map(|()| None)
-    }
-
+impl TargetSchema for SqlServer {
     fn start_copying(&mut self) -> Result<Option<String>> {
         Ok(Some(self.default_schema.clone()))
     }
@@ -78,26 +66,18 @@ impl Target for SqlServer {
         name.encode_utf16().count() <= 128
     }
 
-    fn pads_strings(&self) -> bool {
-        true
-    }
-
-    fn loads_anywhere(&self) -> bool {
-        false
-    }
-
     fn text_length(&self, text: &str) -> usize {
         text.encode_utf16().count()
     }
 
-    fn limit_lengths(&self, slots: &mut [Slot]) {
+    fn limit_lengths(&self, slots: &mut [TargetColumn]) {
         for slot in slots {
             slot.length.take_if(|length| *length > COLUMN_BYTES / if slot.of == Type::Text { 2 } else { 1 });
         }
     }
 
     /// A column of the primary key has all the room that it may, since it cannot be widened later.
-    fn type_name(&self, slot: &Slot) -> Sql {
+    fn type_name(&self, slot: &TargetColumn) -> Sql {
         let length = |unit: usize| match (slot.key, slot.length) {
             (Some(shares), _) => (KEY_BYTES / unit / shares).to_string(),
             (None, length) => length.map_or("max".into(), |length| length.to_string()),
@@ -127,17 +107,17 @@ impl Target for SqlServer {
         Ok(())
     }
 
-    fn create_table(&self, table: &TableName, slots: &[Slot]) -> String {
+    fn create_table(&self, table: &TableName, slots: &[TargetColumn]) -> String {
         let key = Sql::list(slots.iter().filter(|slot| slot.key.is_some()).map(|slot| ident(&slot.name)));
         let columns = Sql::list(slots.iter().map(|slot| self.definition(slot)));
         CreateTable { table: qualified(table), columns, key }.to_string()
     }
 
-    fn add_column(&self, table: &TableName, slot: &Slot) -> String {
+    fn add_column(&self, table: &TableName, slot: &TargetColumn) -> String {
         format!("ALTER TABLE {} ADD {}", qualified(table), self.definition(slot))
     }
 
-    fn retype_column(&mut self, table: &TableName, slot: &Slot) -> Result<()> {
+    fn retype_column(&mut self, table: &TableName, slot: &TargetColumn) -> Result<()> {
         let (column, of) = (ident(&slot.name), self.type_name(slot));
         if slot.of == Type::Binary && !self.is_binary(table, &slot.name)? {
             // No column can be altered from text to bytes, so another takes its place.
@@ -173,11 +153,6 @@ impl Target for SqlServer {
         Ok(ForeignKey::parse(self.query(include_str!("../../../dialects/sqlserver/copy_foreign_keys.sql"))?))
     }
 
-    fn suspend(&self, key: &ForeignKey) -> [String; 2] {
-        ["NOCHECK", "WITH CHECK CHECK"]
-            .map(|checks| format!("ALTER TABLE {} {checks} CONSTRAINT {}", qualified(&key.table), ident(&key.name)))
-    }
-
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()> {
         let rename = with_texts(&[qualified(other).as_str(), &table.name], "EXEC sp_rename @text0, @text1, 'OBJECT'");
         self.db.transaction(|db| {
@@ -192,17 +167,32 @@ impl Target for SqlServer {
             literal(qualified(table).as_str())
         ))?))
     }
+}
+
+impl SqlTarget for SqlServer {
+    fn pads_strings(&self) -> bool {
+        true
+    }
+
+    fn loads_anywhere(&self) -> bool {
+        false
+    }
+
+    fn suspend(&self, key: &ForeignKey) -> [String; 2] {
+        ["NOCHECK", "WITH CHECK CHECK"]
+            .map(|checks| format!("ALTER TABLE {} {checks} CONSTRAINT {}", qualified(&key.table), ident(&key.name)))
+    }
 
     fn stage(&self) -> TableName {
         TableName::bare(format!("#{STAGE}"))
     }
 
-    fn create_stage(&mut self, slots: &[Slot]) -> Result<()> {
+    fn create_stage(&mut self, slots: &[TargetColumn]) -> Result<()> {
         self.db.execute(&format!("DROP TABLE IF EXISTS #{STAGE}"))?;
         self.db.execute(&format!("CREATE TABLE #{STAGE} ({})", target::definitions(self, slots)))
     }
 
-    fn load(&mut self, table: &TableName, slots: &[Slot], rows: &[Values<'_>]) -> Result<()> {
+    fn load(&mut self, table: &TableName, slots: &[TargetColumn], rows: &[Values<'_>]) -> Result<()> {
         let (types, mut scratch) = (slots.iter().map(|slot| self.held_as(slot)).collect::<Vec<_>>(), Vec::new());
         let mut rows = rows.iter().enumerate().map(|row| {
             let mut cells = TokenRow::with_capacity(slots.len());
@@ -228,7 +218,7 @@ impl Target for SqlServer {
         format!("UPDATE t SET {} FROM {table} AS t JOIN {other} AS s ON {on}", target::assignments("", values))
     }
 
-    fn same(&self, slot: &Slot, left: &Sql, right: &Sql) -> Sql {
+    fn same(&self, slot: &TargetColumn, left: &Sql, right: &Sql) -> Sql {
         let equal = match self.held_as(slot) {
             // Without `max`, the dot would be cut from a value of 4,000 characters.
             Type::Text => {
@@ -244,7 +234,7 @@ impl Target for SqlServer {
         sql!("CAST({} AS datetimeoffset(6))", literal(&text.replace('Z', "+00:00")))
     }
 
-    fn as_text(&self, slot: &Slot, value: &Sql) -> Sql {
+    fn as_text(&self, slot: &TargetColumn, value: &Sql) -> Sql {
         if self.held_as(slot) == Type::Binary {
             sql!("CONVERT(nvarchar(max), {value}, 1)")
         } else {

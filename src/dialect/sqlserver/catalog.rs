@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use askama::Template;
 use itertools::Itertools;
@@ -7,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{SqlServer, check, ident, literal, name_rows, qualified, types};
 use crate::dialect::sql::{self, Sql};
-use crate::dialect::{Catalog, Grant, Listed, Trigger};
-use crate::model::{Hook, Table, TableName, UniqueKey};
+use crate::dialect::{Catalog, Grant, Listed, Trigger, TriggerCatalog};
+use crate::model::{Table, TableName, TriggerSpec, UniqueKey};
 
 pub(super) const FIRST: &str = "first";
 
@@ -38,7 +36,7 @@ struct Grants {
 
 /// What triggers need to know besides the columns.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Wiring {
+pub(super) struct EngineMetadata {
     /// Columns by which an index finds any row, if there are such.
     pub locator: Vec<String>,
     /// Some of the application's triggers may write the table before rowtap's have run.
@@ -48,9 +46,9 @@ pub(super) struct Wiring {
     pub wide: bool,
 }
 
-impl Wiring {
-    pub fn of(wiring: &serde_json::Value) -> Result<Self> {
-        Ok(Self::deserialize(wiring)?)
+impl EngineMetadata {
+    pub fn of(metadata: &serde_json::Value) -> Result<Self> {
+        Ok(Self::deserialize(metadata)?)
     }
 }
 
@@ -71,12 +69,13 @@ impl Catalog for SqlServer {
         by_table.values().filter_map(|rows| table(rows, self.genuine).transpose()).collect()
     }
 
-    fn own_tables(&mut self) -> Result<BTreeSet<String>> {
-        let tables = self.db.column("SELECT name FROM sys.tables WHERE schema_id = SCHEMA_ID(N'rowtap')")?;
-        // DDL is transactional, so a schema without this table is someone else's.
-        Ok(if tables.iter().any(|name| name == "format") { tables.into_iter().collect() } else { BTreeSet::new() })
+    fn is_unique(&mut self, table: &TableName, columns: &[String]) -> Result<bool> {
+        let duplicates = sql::duplicates(&qualified(table), columns.iter().map(|name| ident(name)).collect());
+        Ok(self.db.query(&format!("SELECT 1 WHERE EXISTS ({duplicates})"))?.is_empty())
     }
+}
 
+impl TriggerCatalog for SqlServer {
     fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>> {
         let trigger = |[name, schema, table, state, stamp]: [String; 5]| Trigger {
             name,
@@ -106,11 +105,6 @@ impl Catalog for SqlServer {
         let rows = self.db.query(&Grants { grantee: literal(role) }.render()?)?;
         Ok(rows.into_iter().filter_map(|row| row.try_into().ok()).map(Grant::parse).collect())
     }
-
-    fn is_unique(&mut self, table: &TableName, columns: &[String]) -> Result<bool> {
-        let duplicates = sql::duplicates(&qualified(table), columns.iter().map(|name| ident(name)).collect());
-        Ok(self.db.query(&format!("SELECT 1 WHERE EXISTS ({duplicates})"))?.is_empty())
-    }
 }
 
 /// From one table's rows of `describe.sql`. `None` if it was made while they were being read.
@@ -122,8 +116,8 @@ pub(super) fn table(rows: &[[String; 8]], genuine: bool) -> Result<Option<Table>
     let mut table = Table { name: name.clone(), needs_count: true, ..Table::default() };
     for [_, _, id, name, type_name, sizes, collation, secrecy] in about("column") {
         table.columns.push(types::column(id.parse()?, name, type_name, sizes, collation)?);
-        table.facts.insert(format!("column {name}"), id.clone());
-        table.facts.insert(format!("attribute {id}"), name.clone());
+        table.fingerprint.insert(format!("column {name}"), id.clone());
+        table.fingerprint.insert(format!("attribute {id}"), name.clone());
         table.refusal = table.refusal.or(match &**secrecy {
             "encrypted" => Some(format!("column {name} is Always Encrypted, so the server cannot copy or read it")),
             "masked" => Some(format!("column {name} is masked from this user; GRANT UNMASK to it")),
@@ -139,19 +133,20 @@ pub(super) fn table(rows: &[[String; 8]], genuine: bool) -> Result<Option<Table>
             primary: parts[0][4] == "1",
             not_null: parts.iter().all(|part| part[5] == "0"),
             immediate: true,
-            walkable: parts.iter().map(|part| &part[6]).all_equal() && columns.into_iter().all(types::can_walk),
+            chunkable: parts.iter().map(|part| &part[6]).all_equal()
+                && columns.into_iter().all(types::can_be_in_chunk_key),
         });
     }
     for role in ["insert", "update", "delete"] {
-        let taken = about("rival").any(|rival| rival[2].eq_ignore_ascii_case(role) && rival[3] == "1");
-        let state = if genuine && !taken { FIRST } else { "not first" };
-        table.hooks.push(Hook { role: role.into(), on: name.clone(), state: state.into() });
+        let acknowledged = about("rival").any(|rival| rival[2].eq_ignore_ascii_case(role) && rival[3] == "1");
+        let state = if genuine && !acknowledged { FIRST } else { "not first" };
+        table.trigger_specs.push(TriggerSpec { role: role.into(), on: name.clone(), state: state.into() });
     }
     let locator = table.keys.iter().find(|key| key.not_null).map(|key| key.columns.clone()).unwrap_or_default();
     let wide = table.columns.len() <= super::storage::MOST_WIDE_COLUMNS;
-    table.wiring = serde_json::to_value(Wiring { locator, rivals: about("rival").next().is_some(), wide })?;
-    table.facts.insert("object".into(), format!("{id} {modified}"));
-    table.facts.insert("storage".into(), about("storage").map(|row| row[2..4].join("/")).sorted().join(" "));
+    table.metadata = serde_json::to_value(EngineMetadata { locator, rivals: about("rival").next().is_some(), wide })?;
+    table.fingerprint.insert("object".into(), format!("{id} {modified}"));
+    table.fingerprint.insert("storage".into(), about("storage").map(|row| row[2..4].join("/")).sorted().join(" "));
     for column in table.columns.iter().filter(|column| column.partial) {
         table.risks.push(format!("`before` leaves out {}, and WRITETEXT or UPDATETEXT on it goes unseen", column.name));
     }

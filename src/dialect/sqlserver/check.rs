@@ -8,7 +8,7 @@ use itertools::Itertools;
 use regex_lite::Regex;
 
 use super::{Isolation, SqlServer};
-use crate::dialect::verdict;
+use crate::dialect::role::trigger_health::verdict;
 use crate::model::{Table, TableName};
 
 #[derive(Template)]

@@ -7,15 +7,17 @@
 use anyhow::{Result, ensure};
 use askama::Template;
 use itertools::Itertools;
+use sea_query::PostgresQueryBuilder;
 
-use super::catalog::{FIRST, Wiring};
+use super::catalog::{EngineMetadata, FIRST};
 use super::{
-    SESSION, STRIDE, Settings, SqlServer, field, ident, name_rows, own, qualified, spell, storage, types, with_texts,
+    SESSION, STRIDE, Settings, SqlServer, ident, inlined, name_rows, own, qualified, state_table_name, storage, types,
+    with_texts,
 };
-use crate::bookkeeping::{Book, Write};
+use crate::dialect::role::trigger_ddl;
 use crate::dialect::sql::{Sql, sql, statement, statements, wrapped};
-use crate::dialect::{Ddl, Logged, Step, Trigger, Work, script};
-use crate::model::{ChangeTable, Column, Shape, Table, TableName};
+use crate::dialect::{Logged, StateTable, Step, Trigger, TriggerDdl, TriggerReview, Work, Write};
+use crate::model::{CapturedSchema, ChangeTable, Column, Table, TableName};
 
 /// Writers queue behind a wait for a table's schema lock.
 const INSTALLING: Settings = Settings { lock_millis: 400 };
@@ -33,13 +35,13 @@ struct Guard;
 #[derive(Template)]
 #[template(path = "sqlserver/change_table.sql")]
 struct CreateChangeTable<'a> {
-    c: &'a Capture,
+    c: &'a SqlServerTriggers,
 }
 
 #[derive(Template)]
 #[template(path = "sqlserver/trigger.sql")]
 struct CreateTrigger<'a> {
-    c: &'a Capture,
+    c: &'a SqlServerTriggers,
     name: &'a Sql,
     event: &'static str,
 }
@@ -49,7 +51,7 @@ struct CreateTrigger<'a> {
 #[derive(Template)]
 #[template(path = "sqlserver/proof.sql")]
 struct Proof<'a> {
-    c: &'a Capture,
+    c: &'a SqlServerTriggers,
 }
 
 #[derive(Template)]
@@ -59,45 +61,51 @@ struct Blockers {
     genuine: bool,
 }
 
-struct Slot {
+struct LogColumn {
     column: Column,
     slot: Sql,
     storage: Sql,
 }
 
 /// The pieces of a change table's SQL. A row of `inserted` or `deleted` is `r`, and one of the table is `t`.
-struct Capture {
+struct SqlServerTriggers {
     table: Sql,
     changes: Sql,
     sequence: Sql,
-    columns: Vec<Slot>,
+    columns: Vec<LogColumn>,
     key: Vec<String>,
-    wiring: Wiring,
+    metadata: EngineMetadata,
     genuine: bool,
 }
 
-impl Capture {
+impl SqlServerTriggers {
     fn new(change_table: &ChangeTable, genuine: bool) -> Result<Self> {
-        let (shape, wiring) = (&change_table.shape, Wiring::of(&change_table.shape.wiring)?);
-        if wiring.locator.is_empty() {
-            let legacy = shape.captured().filter(|column| column.partial).map(|column| &column.name).join(", ");
+        let (captured_schema, metadata) =
+            (&change_table.captured_schema, EngineMetadata::of(&change_table.captured_schema.metadata)?);
+        if metadata.locator.is_empty() {
+            let legacy =
+                captured_schema.captured().filter(|column| column.partial).map(|column| &column.name).join(", ");
             ensure!(legacy.is_empty(), "only a key lets triggers read {legacy}; add a primary key, or exclude that");
             ensure!(
-                !wiring.rivals || shape.hooks.iter().all(|hook| hook.state == FIRST),
+                !metadata.rivals || captured_schema.trigger_specs.iter().all(|spec| spec.state == FIRST),
                 "another trigger fires first, so only a key can put its changes in order; add a primary key"
             );
         }
         let slot = |(index, column): (usize, &Column)| {
-            let column = storage::stored(column, wiring.wide);
-            Slot { slot: Sql::trusted(ChangeTable::slot(index, &column)), storage: types::storage(&column), column }
+            let column = storage::stored(column, metadata.wide);
+            LogColumn {
+                slot: Sql::trusted(ChangeTable::slot(index, &column)),
+                storage: types::storage(&column),
+                column,
+            }
         };
         Ok(Self {
-            table: qualified(&shape.table),
+            table: qualified(&captured_schema.table),
             changes: own(&change_table.stem()),
             sequence: sequence(change_table),
-            columns: shape.captured().enumerate().map(slot).collect(),
-            key: shape.key.clone(),
-            wiring,
+            columns: captured_schema.captured().enumerate().map(slot).collect(),
+            key: captured_schema.key.clone(),
+            metadata,
             genuine,
         })
     }
@@ -108,7 +116,7 @@ impl Capture {
 
     /// Each line starts with `--`.
     fn allowed_types(&self) -> Option<Sql> {
-        let columns = self.columns.iter().filter(|_| self.wiring.wide);
+        let columns = self.columns.iter().filter(|_| self.metadata.wide);
         let words = wrapped(columns.flat_map(|slot| storage::allowed_types(&slot.column)), " ", 0);
         (!words.as_str().is_empty()).then(|| sql!("-- {}", words.as_str().replace('\n', "\n  -- ")))
     }
@@ -119,7 +127,7 @@ impl Capture {
 
     /// The table's columns that the triggers name.
     fn columns_read(&self) -> Sql {
-        let names = self.columns.iter().map(|slot| &slot.column.name).chain(&self.wiring.locator);
+        let names = self.columns.iter().map(|slot| &slot.column.name).chain(&self.metadata.locator);
         wrapped(names.unique().map(|name| ident(name)), ", ", 6)
     }
 
@@ -132,8 +140,8 @@ impl Capture {
     }
 
     /// The stored values of `r`, with those that a trigger cannot read taken from `legacy`.
-    fn values(&self, legacy: impl Fn(&Slot) -> Sql) -> Sql {
-        let value = |slot: &Slot| match slot.column.partial {
+    fn values(&self, legacy: impl Fn(&LogColumn) -> Sql) -> Sql {
+        let value = |slot: &LogColumn| match slot.column.partial {
             true => sql!("CAST({} AS {})", legacy(slot), slot.column.storage.type_name),
             false => slot.column.storage.convert(&sql!("r.{}", ident(&slot.column.name))),
         };
@@ -150,23 +158,27 @@ impl Capture {
         if !self.columns.iter().any(|slot| slot.column.partial) {
             return sql!("1,\n      {values}\n    FROM inserted AS r");
         }
-        let (found, table) = (ident(&self.wiring.locator[0]), &self.table);
+        let (found, table) = (ident(&self.metadata.locator[0]), &self.table);
         let whole = sql!("CASE WHEN t.{found} IS NULL THEN 0 ELSE 1 END");
         sql!("{whole},\n      {values}\n    FROM inserted AS r LEFT JOIN {table} AS t ON {}", self.locates(ident))
     }
 
     /// A scan of the table would wait for other writers' rows. A hint that names an index could fail the write.
     fn seeking(&self) -> Sql {
-        if self.genuine && !self.wiring.locator.is_empty() { sql!("\n    OPTION (LOOP JOIN)") } else { Sql::default() }
+        if self.genuine && !self.metadata.locator.is_empty() {
+            sql!("\n    OPTION (LOOP JOIN)")
+        } else {
+            Sql::default()
+        }
     }
 
     fn locates(&self, column: impl Fn(&str) -> Sql) -> Sql {
-        Sql::join(self.wiring.locator.iter().map(|name| sql!("t.{} = r.{}", ident(name), column(name))), " AND ")
+        Sql::join(self.metadata.locator.iter().map(|name| sql!("t.{} = r.{}", ident(name), column(name))), " AND ")
     }
 
     /// Another trigger has already changed or removed the row that was just written.
     fn new_is_stale(&self) -> Sql {
-        if !self.wiring.rivals || self.wiring.locator.is_empty() {
+        if !self.metadata.rivals || self.metadata.locator.is_empty() {
             return sql!("0");
         }
         let row = |row: &str| {
@@ -182,7 +194,7 @@ impl Capture {
 
     /// Another trigger, or another part of a MERGE, has already put a row under the key that was just left.
     fn old_is_stale(&self, in_slots: bool) -> Sql {
-        let Wiring { locator, rivals, .. } = &self.wiring;
+        let EngineMetadata { locator, rivals, .. } = &self.metadata;
         if locator.is_empty() || !locator.iter().all(|name| self.key.contains(name)) || !(self.genuine || *rivals) {
             return sql!("0");
         }
@@ -201,7 +213,7 @@ fn trigger_name(name: String, on: &TableName) -> Sql {
     qualified(&TableName { schema: on.schema.clone(), name })
 }
 
-impl Ddl for SqlServer {
+impl TriggerDdl for SqlServer {
     fn migrations(&self) -> Result<Vec<Vec<String>>> {
         let mut all = statements(include_str!("../../../migrations/sqlserver/0001_bookkeeping.sql"));
         if self.genuine {
@@ -212,7 +224,8 @@ impl Ddl for SqlServer {
     }
 
     fn drop_bookkeeping(&self) -> Result<Vec<String>> {
-        let mut all = vec![format!("DROP TABLE {}", Sql::list(Book::ALL.map(|book| own(book.stem()))))];
+        let mut all =
+            vec![format!("DROP TABLE {}", Sql::list(StateTable::ALL.map(|state_table| own(state_table.stem()))))];
         all.push("DROP SCHEMA rowtap".into());
         if self.genuine {
             all.extend([DROP_GUARD, "DROP USER IF EXISTS rowtap"].map(Into::into));
@@ -221,7 +234,7 @@ impl Ddl for SqlServer {
     }
 
     fn create_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
-        Ok(statements(&CreateChangeTable { c: &Capture::new(change_table, self.genuine)? }.render()?))
+        Ok(statements(&CreateChangeTable { c: &SqlServerTriggers::new(change_table, self.genuine)? }.render()?))
     }
 
     fn drop_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
@@ -232,11 +245,11 @@ impl Ddl for SqlServer {
     }
 
     fn create_triggers(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
-        let (c, mut all) = (&Capture::new(change_table, self.genuine)?, Vec::new());
-        for (hook, event) in change_table.shape.hooks.iter().zip(["INSERT", "UPDATE", "DELETE"]) {
-            let name = &trigger_name(change_table.trigger_name(&hook.role), &hook.on);
+        let (c, mut all) = (&SqlServerTriggers::new(change_table, self.genuine)?, Vec::new());
+        for (spec, event) in change_table.captured_schema.trigger_specs.iter().zip(["INSERT", "UPDATE", "DELETE"]) {
+            let name = &trigger_name(change_table.trigger_name(&spec.role), &spec.on);
             all.push(statement(&CreateTrigger { c, name, event })?);
-            if hook.state == FIRST {
+            if spec.state == FIRST {
                 all.push(with_texts(&[name.as_str()], &format!("EXEC sp_settriggerorder @text0, 'First', '{event}'")));
             }
         }
@@ -252,8 +265,9 @@ impl Ddl for SqlServer {
     fn grant(&self, role: &str, change_table: Option<&ChangeTable>) -> Result<Vec<String>> {
         let rights = match change_table {
             None => {
-                let books = Book::ALL.map(|book| sql!("{} ON {}", book.rights(), own(book.stem())));
-                self.genuine.then(|| sql!("VIEW DEFINITION")).into_iter().chain(books).collect()
+                let state_store =
+                    StateTable::ALL.map(|state_table| sql!("{} ON {}", state_table.rights(), own(state_table.stem())));
+                self.genuine.then(|| sql!("VIEW DEFINITION")).into_iter().chain(state_store).collect()
             }
             Some(change_table) => vec![sql!("SELECT, DELETE ON {}", own(&change_table.stem()))],
         };
@@ -265,13 +279,13 @@ impl Ddl for SqlServer {
     }
 
     fn inline(&self, write: &Write) -> String {
-        spell(write, field)
+        inlined(write.bound(state_table_name, PostgresQueryBuilder))
     }
 
     /// The first change to a trigger locks its table until the commit. The lock timeout is for each table, so a
     /// transaction has only one.
     fn steps(&self, works: Vec<Work>) -> Result<Vec<Step>> {
-        script::transactions(works, 1, &[INSTALLING.render()?, "BEGIN TRANSACTION".into()], |_, _| Ok(Vec::new()))
+        trigger_ddl::transactions(works, 1, &[INSTALLING.render()?, "BEGIN TRANSACTION".into()], |_, _| Ok(Vec::new()))
     }
 
     fn terminated(&self, statement: &str) -> String {
@@ -287,21 +301,27 @@ impl Ddl for SqlServer {
     fn blockers(&mut self, tables: &[TableName]) -> Result<Vec<String>> {
         self.db.column(&Blockers { names: name_rows(tables), genuine: self.genuine }.render()?)
     }
+}
 
-    fn logged(&self, installed: &Shape, now: &[Column]) -> Logged {
+impl TriggerReview for SqlServer {
+    fn logged(&self, installed: &CapturedSchema, now: &[Column]) -> Logged {
         storage::logged(installed, now)
     }
 
-    fn adapts(&self, installed: &Shape, wanted: &Shape) -> bool {
-        let (Ok(then), Ok(now)) = (Wiring::of(&installed.wiring), Wiring::of(&wanted.wiring)) else { return false };
+    fn adapts(&self, installed: &CapturedSchema, wanted: &CapturedSchema) -> bool {
+        let (Ok(then), Ok(now)) = (EngineMetadata::of(&installed.metadata), EngineMetadata::of(&wanted.metadata))
+        else {
+            return false;
+        };
         self.logged(installed, &wanted.columns).matches(wanted)
-            && (&installed.hidden, &installed.key, &installed.hooks) == (&wanted.hidden, &wanted.key, &wanted.hooks)
+            && (&installed.hidden, &installed.key, &installed.trigger_specs)
+                == (&wanted.hidden, &wanted.key, &wanted.trigger_specs)
             && (then.locator, then.rivals) == (now.locator, now.rivals)
     }
 
     /// Triggers that were made with no rival mark no row as stale.
-    fn misleads(&self, installed: &Shape, table: &Table) -> bool {
-        let rivals = |wiring| Wiring::of(wiring).is_ok_and(|wiring| wiring.rivals);
-        rivals(&table.wiring) && !rivals(&installed.wiring)
+    fn misleads(&self, installed: &CapturedSchema, table: &Table) -> bool {
+        let rivals = |metadata| EngineMetadata::of(metadata).is_ok_and(|metadata| metadata.rivals);
+        rivals(&table.metadata) && !rivals(&installed.metadata)
     }
 }

@@ -1,6 +1,5 @@
 //! Collects every statement that this dialect can send, and has Microsoft's parser read them.
 
-use std::collections::HashMap;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Sender, channel};
 
@@ -10,10 +9,14 @@ use itertools::{Itertools, iproduct};
 
 use super::link::Link;
 use super::{About, Isolation, STRIDE, SqlServer, catalog};
-use crate::bookkeeping::{Book, Capture, Field, Settings};
-use crate::dialect::{Catalog, Chunk, Ddl, ReadRequest, Reader, ScanRequest, Session, Source, Trigger, Work};
+use crate::bookkeeping::{Capture, Settings};
+use crate::dialect::{
+    Catalog, ChangeLog, Chunk, Connection, CutAt, Field, ReadRequest, ScanRequest, StateStore, StateTable,
+    TableScanner, Transact, Trigger, TriggerCatalog, TriggerDdl, Work,
+};
 use crate::model::{
-    ChangeTable, Column, Committed, Extent, Kind, Layout, Scalar, Shape, Storage, Table, TableName, Taken,
+    Acknowledged, CapturedSchema, ChangeRange, ChangeTable, Column, Committed, Kind, Layout, Scalar, Storage, Table,
+    TableName,
 };
 
 struct Recorder(Sender<String>);
@@ -57,18 +60,18 @@ fn table(key: usize, rivals: bool, legacy: bool, genuine: bool) -> Table {
 /// Results are empty, so most calls fail, but only after their statements were sent.
 fn exercise(source: &mut SqlServer, table: &Table) {
     let key = table.keys.first().map(|key| key.columns.clone()).unwrap_or_default();
-    let Table { name, columns, hooks, wiring, .. } = table.clone();
-    let shape = Shape {
+    let Table { name, columns, trigger_specs, metadata, .. } = table.clone();
+    let captured_schema = CapturedSchema {
         table: name.clone(),
         columns,
         hidden: Vec::new(),
         key: key.clone(),
-        hooks,
-        wiring,
-        revision: Shape::REVISION,
+        trigger_specs,
+        metadata,
+        revision: CapturedSchema::REVISION,
         trusted_until: None,
     };
-    let change_table = &ChangeTable { id: 1, shape };
+    let change_table = &ChangeTable { id: 1, captured_schema };
     let settings = Settings { table: name.clone(), ..Settings::default() };
     let capture = Capture { id: 1, settings, resends: 0, sound_from: 0, change_tables: Vec::new() };
     let writes = [[capture.insert(), capture.update()], capture.delete()].concat();
@@ -87,53 +90,50 @@ fn exercise(source: &mut SqlServer, table: &Table) {
         };
         source.steps(vec![work]).unwrap().iter().for_each(|step| source.run(step).unwrap());
     }
-    let (names, taken) = (std::slice::from_ref(&name), &Taken { runs: vec![(20, 30)], steps: Vec::new() });
+    let (names, acknowledged) =
+        (std::slice::from_ref(&name), &Acknowledged { runs: vec![(20, 30)], steps: Vec::new() });
     _ = (source.now(), source.lock("a"), source.unlock("a"), source.list(), source.describe(names), source.restored());
     _ = (source.own_tables(), source.own_triggers(Some(names)), source.check(&[table]), source.hazard(&[&name]));
     _ = (source.grants("r"), source.fingerprint());
     _ = (source.blockers(names), source.is_unique(&name, &[table.columns[0].name.clone()]), source.estimate(table));
     _ = (
-        source.select(Book::Captures, &["id"], None),
-        source.select(Book::Journal, &["entry"], Some(("id", vec![1.into()]))),
+        source.select(StateTable::Captures, &["id"], None),
+        source.select(StateTable::Journal, &["entry"], Some(("id", vec![1.into()]))),
     );
-    _ = (
-        source.open_view(names),
-        source.cut(change_table, taken, None),
-        source.count(&name, change_table),
-        source.close_view(),
-    );
+    source.open_view(names).unwrap();
+    let cut = &source.cut(change_table, acknowledged, CutAt::Earlier(&Committed::Runs(vec![(1, 5), (7, 9)]))).unwrap();
+    _ = (source.cut(change_table, acknowledged, CutAt::View), source.count(&name, cut), source.confirm_whole_scan(cut));
+    source.close_view().unwrap();
 
-    let walk = &table.columns[..key.len()];
+    let chunk_key = &table.columns[..key.len()];
     let scalar = |column: &Column| match column.kind {
         Kind::Integer => Scalar::Integer(-1),
         Kind::Binary => Scalar::Binary(Vec::new()),
         _ => Scalar::Text(b"a'\\\n".to_vec()),
     };
-    let cursor = walk.iter().map(scalar).collect_vec();
-    source.ceilings.insert(1, STRIDE);
-    _ = source.cut(change_table, taken, None);
-    source.cut(change_table, taken, Some(&Committed::Runs(vec![(1, 5), (7, 9)]))).unwrap();
+    let cursor = chunk_key.iter().map(scalar).collect_vec();
+    let chunk = &mut Chunk { reflects_through: Some(STRIDE), ..Chunk::default() };
+    _ = source.cut(change_table, acknowledged, CutAt::Chunk(chunk));
     let layouts = [Layout { label: None, columns: table.columns.iter().cloned().enumerate().collect() }];
     for (after, layouts) in iproduct!([None, (!key.is_empty()).then_some(&cursor)], [&layouts[..], &[]]) {
-        let cursor = after.map(|after| (walk, after));
-        source
-            .read(&ReadRequest { change_table, layouts, after: 0, through: 9, rows: 5, at_least: 1, cursor })
-            .unwrap();
-        let walk = (!key.is_empty()).then_some((walk, 5));
-        let request = ScanRequest { table, change_table: Some(change_table), columns: &table.columns, walk, after };
-        source.scan(&request, &mut Chunk::default(), &mut |_| Ok(true)).unwrap();
+        let cursor = after.map(|after| (chunk_key, after));
+        source.read(&ReadRequest { cut, layouts, after: 0, through: 9, rows: 5, at_least: 1, cursor }).unwrap();
+        let chunk_key = (!key.is_empty()).then_some((chunk_key, 5));
+        let request = ScanRequest { table, columns: &table.columns, chunk_key, after };
+        source.scan(&request, chunk, &mut |_| Ok(true)).unwrap();
+        source.scan_for_cut(&request, change_table, chunk, &mut |_| Ok(true)).unwrap();
     }
-    let (extent, books) = (source.extent(change_table, 0, 9, 8), source as &mut dyn Source);
-    books.transact(|books| books.purge(std::slice::from_ref(&extent)).and(books.write(&writes))).unwrap();
-    _ = (books.measure(change_table, taken), books.occupied(&[(change_table, taken)]));
-    for grant in [None, Some(change_table)].map(|on| books.grant("r\"]", on).unwrap()).concat() {
-        books.execute(&grant).unwrap();
+    let range = cut.rows.range(change_table, 0, 9, 8);
+    source.transact(|source| source.purge(std::slice::from_ref(&range)).and(source.write(&writes))).unwrap();
+    _ = (source.measure(change_table, acknowledged), source.occupied(&[(change_table, acknowledged)]));
+    for grant in [None, Some(change_table)].map(|on| source.grant("r\"]", on).unwrap()).concat() {
+        source.execute(&grant).unwrap();
     }
-    let (on, role, column) = (books.qualified(&name), books.grantee("r\"]"), books.ident(&table.columns[0].name));
+    let (on, role, column) = (source.qualified(&name), source.grantee("r\"]"), source.ident(&table.columns[0].name));
     for right in ["SELECT".to_owned(), format!("SELECT ({column}, {column})")] {
-        books.execute(&format!("GRANT {right} ON {on} TO {role}; REVOKE {right} ON {on} FROM {role}")).unwrap();
+        source.execute(&format!("GRANT {right} ON {on} TO {role}; REVOKE {right} ON {on} FROM {role}")).unwrap();
     }
-    crate::destination::database::exercise(books, table);
+    crate::destination::database::exercise(source, table);
 }
 
 #[test]
@@ -164,25 +164,26 @@ fn stored_text_never_becomes_sql() {
     let alter = |column: &Column| Column { declared: PLANTED.into(), storage: storage.clone(), ..column.clone() };
     let mut columns = live.columns.iter().map(alter).collect_vec();
     columns[3].name = PLANTED.into();
-    let shape = Shape {
+    let captured_schema = CapturedSchema {
         table: TableName { schema: planted, name: PLANTED.into() },
         columns: columns.clone(),
         hidden: Vec::new(),
         key: vec![PLANTED.into()],
-        hooks: live.hooks.clone(),
-        wiring: serde_json::json!({"locator": [PLANTED], "rivals": true}),
-        revision: Shape::REVISION,
+        trigger_specs: live.trigger_specs.clone(),
+        metadata: serde_json::json!({"locator": [PLANTED], "rivals": true}),
+        revision: CapturedSchema::REVISION,
         trusted_until: None,
     };
-    let (change_table, runs) = (&ChangeTable { id: 1, shape }, Committed::Runs(vec![(1, 5)]));
-    let names = std::slice::from_ref(&change_table.shape.table);
-    _ = (source.describe(names), source.own_triggers(Some(names)), source.count(&names[0], change_table));
-    _ = (source.measure(change_table, Taken::NOTHING), source.grants(PLANTED));
-    source.cut(change_table, Taken::NOTHING, Some(&runs)).unwrap();
+    let (change_table, runs) = (&ChangeTable { id: 1, captured_schema }, Committed::Runs(vec![(1, 5)]));
+    let names = std::slice::from_ref(&change_table.captured_schema.table);
+    _ = (source.describe(names), source.own_triggers(Some(names)));
+    _ = (source.measure(change_table, Acknowledged::NOTHING), source.grants(PLANTED));
+    let cut = &source.cut(change_table, Acknowledged::NOTHING, CutAt::Earlier(&runs)).unwrap();
+    _ = source.count(&names[0], cut);
     let layouts = &[Layout { label: None, columns: columns.into_iter().enumerate().collect() }];
     let cursor = Some((&live.columns[..2], &vec![Scalar::Text(PLANTED.into()); 2]));
-    source.read(&ReadRequest { change_table, layouts, after: 0, through: 5, rows: 5, at_least: 1, cursor }).unwrap();
-    source.purge(&[Extent::new(PLANTED.into(), 0, 5, runs, 5)]).unwrap();
+    source.read(&ReadRequest { cut, layouts, after: 0, through: 5, rows: 5, at_least: 1, cursor }).unwrap();
+    source.purge(&[ChangeRange::new(PLANTED.into(), 0, 5, runs, 5)]).unwrap();
     let ddl = [source.grant(PLANTED, Some(change_table)), source.drop_change_table(change_table)].map(Result::unwrap);
 
     let inert = regex_lite::Regex::new(r#"'[^']*'|"[^"]*"|\w+_planted\w*"#).unwrap();
@@ -196,15 +197,7 @@ fn stored_text_never_becomes_sql() {
 
 fn recorded(sender: Sender<String>, genuine: bool, isolation: Isolation) -> SqlServer {
     let (db, default_schema) = (Box::new(Recorder(sender)), String::new());
-    SqlServer {
-        db,
-        genuine,
-        isolation,
-        database: String::new(),
-        default_schema,
-        cuts: HashMap::new(),
-        ceilings: HashMap::new(),
-    }
+    SqlServer { db, genuine, isolation, database: String::new(), default_schema }
 }
 
 #[test]

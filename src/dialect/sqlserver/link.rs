@@ -9,9 +9,9 @@ use tiberius::{Client, ColumnData, Config, Row, SqlBrowser, ToSql, TokenRow};
 use tokio::net::TcpStream;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
-use crate::bookkeeping::Field;
+use crate::dialect::Field;
 use crate::dialect::TextRows;
-use crate::dialect::line::Line;
+use crate::dialect::transport::Transport;
 use crate::fault::Passing;
 
 /// All T-SQL goes through here, so that a test can collect it without a server.
@@ -93,7 +93,7 @@ fn text(cell: ColumnData<'_>) -> Option<String> {
 
 pub(super) struct Tds {
     client: Client<Compat<TcpStream>>,
-    line: Line,
+    transport: Transport,
     config: Config,
     place: String,
     session: String,
@@ -102,7 +102,7 @@ pub(super) struct Tds {
 impl Tds {
     /// `session` is run on this connection, and on any that replaces it.
     pub fn connect(config: Config, place: String, session: String) -> Result<Self> {
-        let (client, line) = Line::open(&place, TLS, async {
+        let (client, transport) = Transport::open(&place, TLS, async {
             let mut config = config.clone();
             // Azure's gateway answers with the address of the real server.
             let mut client = match open(&config).await {
@@ -117,7 +117,7 @@ impl Tds {
             client.simple_query(&*session).await.map_err(translate)?.into_results().await.map_err(translate)?;
             Ok(client)
         })?;
-        Ok(Self { client, line, config, place, session })
+        Ok(Self { client, transport, config, place, session })
     }
 }
 
@@ -129,23 +129,24 @@ async fn open(config: &Config) -> Result<Client<Compat<TcpStream>>, Error> {
 
 impl Link for Tds {
     fn stream(&mut self, batch: &str, take: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        let line = &self.line;
-        let taken = line.run(async {
-            let mut rows = line.in_time(self.client.simple_query(batch).map_err(translate)).await?.into_row_stream();
-            while let Some(row) = line.in_time(rows.try_next().map_err(translate)).await? {
+        let transport = &self.transport;
+        let acknowledged = transport.run(async {
+            let mut rows =
+                transport.in_time(self.client.simple_query(batch).map_err(translate)).await?.into_row_stream();
+            while let Some(row) = transport.in_time(rows.try_next().map_err(translate)).await? {
                 if let Err(refusal) = take(row) {
                     return Ok(Err(refusal));
                 }
             }
             anyhow::Ok(Ok(()))
         })?;
-        if taken.is_err() {
+        if acknowledged.is_err() {
             // A whole table may still be to come, which only a new connection can skip.
-            let patience = self.line.patience;
+            let patience = self.transport.patience;
             *self = Self::connect(self.config.clone(), self.place.clone(), self.session.clone())?;
-            self.line.patience = patience;
+            self.transport.patience = patience;
         }
-        taken
+        acknowledged
     }
 
     fn bind(&mut self, statement: &str, fields: &[Field]) -> Result<()> {
@@ -153,23 +154,25 @@ impl Link for Tds {
             Field::Number(number) => number as &dyn ToSql,
             Field::Text(text) => text,
         });
-        self.line.wait(self.client.execute(statement, &parameters.collect::<Vec<_>>()).map_err(translate)).map(drop)
+        self.transport
+            .wait(self.client.execute(statement, &parameters.collect::<Vec<_>>()).map_err(translate))
+            .map(drop)
     }
 
     fn bulk_insert(&mut self, table: &str, rows: &mut dyn Iterator<Item = Result<TokenRow<'static>>>) -> Result<()> {
-        let line = &self.line;
-        line.run(async {
-            let mut request = line.in_time(self.client.bulk_insert(table).map_err(translate)).await?;
+        let transport = &self.transport;
+        transport.run(async {
+            let mut request = transport.in_time(self.client.bulk_insert(table).map_err(translate)).await?;
             let mut refusal = Ok(());
             for row in rows.map_while(|row| row.map_err(|error| refusal = Err(error)).ok()) {
-                line.in_time(request.send(row).map_err(translate)).await?;
+                transport.in_time(request.send(row).map_err(translate)).await?;
             }
-            line.in_time(request.finalize().map_err(translate)).await.and(refusal)
+            transport.in_time(request.finalize().map_err(translate)).await.and(refusal)
         })
     }
 
     fn limit_silence(&mut self, patience: Option<Duration>) {
-        self.line.patience = patience;
+        self.transport.patience = patience;
     }
 }
 

@@ -12,19 +12,22 @@ mod read;
 mod storage;
 mod types;
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub(super) use address::{Login, is_address};
 use anyhow::{Context, Result, ensure};
 use askama::Template;
 use itertools::Itertools;
+use sea_query::{IntoTableRef, PostgresQueryBuilder, TableRef};
 
 use self::link::{Link, Tds};
+use super::role::state_store::with_fields;
 use super::sql::{Sql, sql};
-use super::{Fingerprint, Session, TextRows};
-use crate::bookkeeping::{Book, Field, Write};
-use crate::model::{Extent, TableName};
+use super::{Fingerprint, TextRows};
+use crate::dialect::{Among, Connection, Field, StateStore, StateTable, Write};
+use crate::model::TableName;
+
+pub(super) use address::{Login, is_address};
 
 /// The positions that one statement may use. It draws the first from a sequence.
 const STRIDE: u64 = 1 << 28;
@@ -48,10 +51,6 @@ pub(super) struct SqlServer {
     isolation: Isolation,
     database: String,
     default_schema: String,
-    /// By change table.
-    cuts: HashMap<i64, read::Cut>,
-    /// By change table: the last position that the chunk which was just read has absorbed.
-    ceilings: HashMap<i64, u64>,
 }
 
 /// The best that the database's options allow.
@@ -82,7 +81,7 @@ impl SqlServer {
             (_, "1") => Isolation::Statement,
             _ => Isolation::Locks,
         };
-        Ok(Self { db, genuine, isolation, database, default_schema, cuts: HashMap::new(), ceilings: HashMap::new() })
+        Ok(Self { db, genuine, isolation, database, default_schema })
     }
 
     /// On Babelfish, all databases share their locks.
@@ -93,7 +92,23 @@ impl SqlServer {
     }
 }
 
-impl Session for SqlServer {
+impl Connection for SqlServer {
+    fn ident(&self, name: &str) -> Sql {
+        ident(name)
+    }
+
+    fn literal(&self, text: &str) -> Sql {
+        literal(text)
+    }
+
+    fn query(&mut self, sql: &str) -> Result<TextRows> {
+        self.db.query(sql)
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<Option<u64>> {
+        self.db.execute(sql).map(|()| None)
+    }
+
     fn implicit_schema(&self) -> Option<String> {
         None
     }
@@ -124,19 +139,6 @@ impl Session for SqlServer {
         self.db.execute(&self.on_lock(name, "sp_releaseapplock"))
     }
 
-    fn select(
-        &mut self,
-        book: Book,
-        columns: &[&'static str],
-        among: Option<(&'static str, Vec<Field>)>,
-    ) -> Result<TextRows> {
-        let filter = among.map(|(column, fields)| {
-            sql!(" WHERE {} IN ({})", ident(column), Sql::list(fields.iter().map(field).chain([sql!("NULL")])))
-        });
-        let columns = Sql::list(columns.iter().map(|column| ident(column)));
-        self.db.query(&format!("SELECT {columns} FROM {}{}", own(book.stem()), filter.unwrap_or_default()))
-    }
-
     fn begin(&mut self) -> Result<()> {
         self.db.execute("BEGIN TRANSACTION")
     }
@@ -145,51 +147,48 @@ impl Session for SqlServer {
         if commit { self.db.execute("COMMIT") } else { self.db.roll_back() }
     }
 
-    fn write(&mut self, writes: &[Write]) -> Result<()> {
-        writes.iter().try_for_each(|write| {
-            let mut fields = Vec::new();
-            let statement = spell(write, |field| {
-                fields.push(field.clone());
-                sql!("@P{}", fields.len())
-            });
-            self.db.bind(&statement, &fields)
-        })
-    }
-
-    fn purge(&mut self, extents: &[Extent]) -> Result<()> {
-        extents.iter().try_for_each(|extent| read::purge(&mut *self.db, extent))
-    }
-
     fn limit_silence(&mut self, patience: Option<Duration>) {
         self.db.limit_silence(patience);
     }
 }
 
-/// sea-query has no back end for this engine.
-fn spell(write: &Write, mut value: impl FnMut(&Field) -> Sql) -> String {
-    let mut pairs = |fields: &[(&str, Field)], separator| {
-        Sql::join(fields.iter().map(|(column, field)| sql!("{} = {}", ident(column), value(field))), separator)
-    };
-    let filter = |pairs: Sql| if pairs.as_str().is_empty() { pairs } else { sql!(" WHERE {pairs}") };
-    match write {
-        Write::Insert { book, values } => {
-            let (columns, values): (Vec<_>, Vec<_>) = values.iter().map(|(c, field)| (ident(c), value(field))).unzip();
-            format!("INSERT INTO {} ({}) VALUES ({})", own(book.stem()), Sql::list(columns), Sql::list(values))
-        }
-        Write::Update { book, values, matching } => {
-            format!("UPDATE {} SET {}{}", own(book.stem()), pairs(values, ", "), filter(pairs(matching, " AND ")))
-        }
-        Write::Delete { book, matching } => {
-            format!("DELETE FROM {}{}", own(book.stem()), filter(pairs(matching, " AND ")))
-        }
+impl StateStore for SqlServer {
+    fn own_tables(&mut self) -> Result<BTreeSet<String>> {
+        let tables = self.db.column("SELECT name FROM sys.tables WHERE schema_id = SCHEMA_ID(N'rowtap')")?;
+        // DDL is transactional, so a schema without this table is someone else's.
+        Ok(if tables.iter().any(|name| name == "format") { tables.into_iter().collect() } else { BTreeSet::new() })
+    }
+
+    fn select(&mut self, state_table: StateTable, columns: &[&'static str], among: Among) -> Result<TextRows> {
+        let statement = StateTable::select(state_table_name(state_table), columns, among).build(PostgresQueryBuilder);
+        self.db.query(&inlined(with_fields(statement)))
+    }
+
+    fn write(&mut self, writes: &[Write]) -> Result<()> {
+        writes.iter().try_for_each(|write| {
+            let (statement, fields) = write.bound(state_table_name, PostgresQueryBuilder);
+            self.db.bind(&statement.replace('$', "@P"), &fields)
+        })
     }
 }
 
-fn field(field: &Field) -> Sql {
-    match field {
-        Field::Number(number) => sql!("{number}"),
-        Field::Text(text) => literal(text),
+fn state_table_name(state_table: StateTable) -> TableRef {
+    ("rowtap", state_table.stem()).into_table_ref()
+}
+
+/// sea-query has no back end for this engine. What it writes for Postgres is valid here, but for the values, which this
+/// puts in the place of `$1`, `$2` and so on.
+fn inlined((statement, fields): (String, Vec<Field>)) -> String {
+    let mut texts = statement.split('$').map(|text| text.trim_start_matches(|c: char| c.is_ascii_digit()));
+    let mut inlined = texts.next().unwrap_or_default().to_owned();
+    for (field, text) in fields.iter().zip(texts) {
+        let value = match field {
+            Field::Number(number) => sql!("{number}"),
+            Field::Text(text) => literal(text),
+        };
+        inlined.extend([value.as_str(), text]);
     }
+    inlined
 }
 
 /// Babelfish cannot read a bracket within brackets. A trigger keeps the QUOTED_IDENTIFIER of its creation.

@@ -3,10 +3,10 @@
 //! A *wide* change table has the widest type of each column's family. The guard then leaves the triggers alone when a
 //! column is altered within its family, and no change is lost.
 
-use super::catalog::Wiring;
+use super::catalog::EngineMetadata;
 use crate::dialect::Logged;
 use crate::dialect::sql::{Sql, sql};
-use crate::model::{Column, Kind, Shape, Storage};
+use crate::model::{CapturedSchema, Column, Kind, Storage};
 
 /// A value that has moved out of its row leaves 26 of the row's 8,060 bytes behind.
 pub(super) const MOST_WIDE_COLUMNS: usize = 300;
@@ -51,9 +51,9 @@ pub(super) fn comparable(column: &Column, stored: &Sql) -> Sql {
     }
 }
 
-/// See [`Ddl::logged`](crate::dialect::Ddl::logged). The guard stops the triggers before they could round a value.
-pub(super) fn logged(installed: &Shape, now: &[Column]) -> Logged {
-    let wide = Wiring::of(&installed.wiring).is_ok_and(|wiring| wiring.wide);
+/// See [`TriggerReview::logged`](crate::dialect::TriggerReview::logged). The guard stops the triggers before they could round a value.
+pub(super) fn logged(installed: &CapturedSchema, now: &[Column]) -> Logged {
+    let wide = EngineMetadata::of(&installed.metadata).is_ok_and(|metadata| metadata.wide);
     let widened = |then: &Column| {
         let now = now.iter().find(|now| (now.id, &now.name) == (then.id, &then.name))?;
         let narrowed = then.holds(now) && !now.holds(then);

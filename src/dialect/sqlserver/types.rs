@@ -9,8 +9,9 @@ use tiberius::time::{DateTime2, Time};
 
 use super::link::integer;
 use super::{SqlServer, literal};
+use crate::dialect::ColumnTypes;
 use crate::dialect::sql::{Sql, hex, sql};
-use crate::dialect::types::{self, MONEY, Types};
+use crate::dialect::types::{self, MONEY};
 use crate::format::iso;
 use crate::model::{Column, Images, Kind, Scalar, Storage, Value};
 
@@ -69,7 +70,7 @@ pub(super) fn column(id: i16, name: &str, type_name: &str, sizes: &str, collatio
     Ok(column)
 }
 
-impl Types for SqlServer {
+impl ColumnTypes for SqlServer {
     fn set_type(&self, column: &mut Column) {
         set_type(column);
     }
@@ -139,7 +140,7 @@ fn variant(value: &Sql) -> Sql {
 }
 
 /// Whether a value read from the column can be given back to the server to compare with.
-pub(super) fn can_walk(column: &Column) -> bool {
+pub(super) fn can_be_in_chunk_key(column: &Column) -> bool {
     match column.kind {
         Kind::Real | Kind::Double | Kind::Json => false,
         Kind::Text => column.storage.collation.is_some(),

@@ -1,0 +1,159 @@
+//! Registers a consumer, and subscribes it to its tables.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
+
+use crate::bookkeeping::{Capture, Consumer, Holder, Subscription};
+use crate::capture;
+use crate::destination::{Destination, Findings, Origin};
+use crate::dialect::{Source, Transact};
+use crate::drain::commit::committer::BatchCommitter;
+use crate::drain::start::encoding;
+use crate::drain::{Options, Progress};
+use crate::fault::crash_point;
+
+/// Fails unless `destination` is the consumer's own.
+pub(crate) fn check_tie(consumer: &Consumer, destination: &mut dyn Destination, origin: &Origin) -> Result<()> {
+    let Consumer { name, destination: own, .. } = consumer;
+    ensure!(
+        *own == destination.place() || destination.recognises(origin)?,
+        "the consumer {name} delivers to {own}, so nothing was taken; name another with --consumer, or start over with \
+         `rowtap drop-consumer {name}`"
+    );
+    Ok(())
+}
+
+/// What a drain has learned of its consumer and destination by the time that it holds the consumer.
+pub(crate) struct Enrolment {
+    pub origin: Origin,
+    /// What the destination said, if it has been opened.
+    pub opened: Option<Option<i64>>,
+    /// If the destination is a directory or a bucket.
+    pub findings: Option<Findings>,
+}
+
+/// Takes the consumer over. A new one exists only once its destination is open and has not refused it.
+pub(crate) fn consumer(
+    state_store: &mut dyn Source,
+    destination: &mut dyn Destination,
+    origin: Origin,
+    options: &Options,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<(Consumer, Enrolment)> {
+    let (name, all) = (&options.consumer, Consumer::load(state_store, None)?);
+    let stored = all.iter().find(|consumer| consumer.name == *name);
+    let consumers = all.iter().map(|consumer| consumer.name.clone()).collect();
+    let origin = Origin { first: stored.is_none(), consumers, adopt: options.adopt, ..origin };
+    let mut captures = Vec::new();
+    if !options.tables.is_empty() {
+        let installed = Capture::load(state_store, None)?;
+        captures = capture::installed(state_store, installed, &options.tables)?;
+    } else if origin.first {
+        captures = Capture::load(state_store, None)?;
+    }
+    stored.map_or(Ok(()), |stored| check_tie(stored, destination, &origin))?;
+
+    let Holder { encoding: remembered, location, .. } = stored.map(|stored| stored.holder.clone()).unwrap_or_default();
+    let mut findings =
+        destination.file_store().map(|store| Findings::of(store, &origin, location.as_ref())).transpose()?;
+    let encoding = encoding::settle_encoding(destination, findings.as_mut(), remembered, options)?;
+    let opened = origin.first.then(|| destination.open(&origin)).transpose()?;
+    if origin.first {
+        // A forgotten --consumer must not get the tables that the intended consumer has yet to copy.
+        let tables = captures.iter().map(|capture| capture.name().clone()).collect_vec();
+        if let Some(contested) = destination.claim_tables(&tables)?.iter().find(|table| table.by_consumer) {
+            bail!("nothing was delivered: {}", contested.reason);
+        }
+    }
+
+    let wanted = stored.map_or((!options.tables.is_empty()).then(Vec::new), |stored| stored.wanted.clone());
+    let wanted = wanted.map(|wanted| wanted.iter().chain(&options.tables).unique().cloned().collect());
+    let holder = Holder { mark: format!("{:016x}", fastrand::u64(..)), encoding, location };
+    let consumer =
+        Consumer { name: name.clone(), destination: destination.place(), wanted, holder, ..Consumer::default() };
+    // This waits for the last commit of a killed drain, so the counters are read after it.
+    state_store.transact(|state_store| state_store.write(&[consumer.enrol(origin.first)]))?;
+    crash_point("enrolled");
+    if origin.first {
+        progress(Progress::Note(format!(
+            "the consumer {name} now delivers to {}, and changes stay in the source until it has them",
+            consumer.destination
+        )));
+    } else if let Some((before, now)) = remembered.zip(encoding).filter(|(before, now)| before != now) {
+        progress(Progress::Note(format!("the consumer {name} wrote {before}, and from now on writes {now}")));
+    }
+    Ok((Consumer::require(state_store, name)?, Enrolment { origin, opened, findings }))
+}
+
+/// Returns the captures to drain, and tells the courier which of them the destination takes from another instead.
+pub(crate) fn tables(
+    committer: &mut BatchCommitter<'_>,
+    options: &Options,
+    progress: Option<&mut dyn FnMut(Progress<'_>)>,
+) -> Result<Vec<i64>> {
+    let BatchCommitter { state_store, consumer, destination, contested, .. } = committer;
+    let (subscribed, captures) = (Subscription::of(*state_store, &consumer.name)?, Capture::names(*state_store)?);
+    let ids: Vec<_> = match &consumer.wanted {
+        _ if !options.tables.is_empty() => capture::matching(*state_store, &captures, &options.tables)?,
+        Some(wanted) => capture::matching(*state_store, &captures, wanted)?
+            .into_iter()
+            .chain(subscribed.keys().copied())
+            .unique()
+            .collect(),
+        None => captures.keys().copied().collect(),
+    };
+    let new = ids.iter().copied().filter(|id| !subscribed.contains_key(id)).collect_vec();
+    if !new.is_empty() {
+        consumer.transact(*state_store, |state_store| Subscription::add(state_store, &consumer.name, &new))?;
+    }
+    let names: BTreeMap<_, _> = ids.iter().filter_map(|id| Some((captures.get(id)?.clone(), *id))).collect();
+    let refused = destination.claim_tables(&names.keys().cloned().collect_vec())?;
+    *contested = refused.into_iter().filter_map(|table| Some((*names.get(&table.table)?, table))).collect();
+    let unrecorded =
+        contested.iter().filter(|(id, table)| subscribed.get(id).is_none_or(|own| own.rejected != table.reason));
+    let rejections =
+        unrecorded.map(|(id, table)| Subscription::reject(&consumer.name, *id, &table.reason)).collect_vec();
+    if !rejections.is_empty() {
+        consumer.commit(*state_store, &rejections)?;
+    }
+    let left = subscribed.keys().filter(|id| !ids.contains(id)).filter_map(|id| captures.get(id)).collect_vec();
+    if let (Some(progress), [first, others @ ..]) = (progress, &left[..]) {
+        let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        progress(Progress::Note(format!(
+            "--table leaves out {first}{others}, whose changes stay for the consumer {0}; `rowtap drop-consumer {0} --table TABLE` lets them go",
+            consumer.name
+        )));
+    }
+    Ok(ids)
+}
+
+/// Has the tables sent again that the destination asks for. Returns whether there are any.
+pub(crate) fn resend_what_is_wanted(
+    committer: &mut BatchCommitter<'_>,
+    captures: &[i64],
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<bool> {
+    let BatchCommitter { state_store, consumer, destination, rejected, .. } = committer;
+    let tables = destination.wanted_again();
+    if tables.is_empty() {
+        return Ok(false);
+    }
+    let (names, mut writes) = (Capture::names(*state_store)?, Vec::new());
+    for subscription in Subscription::of(*state_store, &consumer.name)?
+        .values()
+        .filter(|own| captures.contains(&own.capture) && !rejected.contains(own.capture))
+    {
+        if let Some(table) = names.get(&subscription.capture).filter(|name| tables.contains(name)) {
+            progress(Progress::Note(format!(
+                "the copy of {table} is gone, was adopted, or cannot follow a change to its columns"
+            )));
+            writes.push(subscription.request_resend(true));
+        }
+    }
+    if !writes.is_empty() {
+        consumer.commit(*state_store, &writes)?;
+    }
+    Ok(!writes.is_empty())
+}
