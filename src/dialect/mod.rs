@@ -13,6 +13,7 @@ mod mysql;
 mod password;
 mod postgres;
 mod role;
+pub(crate) mod row;
 pub(crate) mod sql;
 mod sqlite;
 mod sqlserver;

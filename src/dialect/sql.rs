@@ -1,6 +1,7 @@
 //! Pieces of SQL.
 
 use std::fmt;
+use std::ops::Deref;
 
 use anyhow::Result;
 use askama::Template;
@@ -38,9 +39,34 @@ impl fmt::Display for Sql {
     }
 }
 
-/// `format!` for pieces that are all `Sql` or numbers.
+impl Deref for Sql {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// What [`sql!`] accepts: SQL, numbers, and text that is part of the program.
+#[diagnostic::on_unimplemented(note = "quote text with the dialect's `ident` or `literal`")]
+pub(crate) trait SqlPiece {}
+
+macro_rules! sql_pieces {
+    ($($type:ty),*) => { $(impl SqlPiece for $type {})* };
+}
+sql_pieces!(Sql, &'static str, char, u8, u16, u32, u64, usize, i16, i32, i64, bool);
+
+impl<T: SqlPiece> SqlPiece for &T {}
+
+pub(crate) fn checked<T: SqlPiece>(piece: &T) -> &T {
+    piece
+}
+
+/// `format!` for SQL. It does not compile if an argument is text that a user could have written.
 macro_rules! sql {
-    ($($argument:tt)*) => { $crate::dialect::sql::Sql::trusted(format!($($argument)*)) };
+    ($template:literal $(, $argument:expr)* $(,)?) => {
+        $crate::dialect::sql::Sql::trusted(rowtap_macros::checked_format!(($crate::dialect::sql::checked), $template $(, $argument)*))
+    };
 }
 pub(crate) use sql;
 

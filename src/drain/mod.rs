@@ -19,27 +19,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-#[doc(hidden)]
-pub use peek::peek;
-#[doc(hidden)]
-pub use start::encoding::Unchosen;
 
 use self::session::DrainSession;
-#[doc(inline)]
-pub use crate::bookkeeping::Gap;
 use crate::bookkeeping::{Consumer, Seconds};
 use crate::capture::Declared;
 use crate::destination::Destination;
 use crate::dialect::Address;
 use crate::fault::Passing;
 use crate::model::{Op, TableName};
+use crate::retry::Backoff;
+
+#[doc(hidden)]
+pub use peek::peek;
+#[doc(hidden)]
+pub use start::encoding::Unchosen;
+
+#[doc(inline)]
+pub use crate::bookkeeping::Gap;
 
 /// The most events that are in memory as one batch, unless the user says.
 pub(crate) const DEFAULT_BATCH_SIZE: usize = 50_000;
-
-/// The pauses before a drain that follows tries again.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -182,7 +181,7 @@ pub fn drain(
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Summary> {
     let options = &Options { consumer: Consumer::parse_name(&options.consumer)?, ..options.clone() };
-    let (mut total, mut pause, mut retried) = (Summary::default(), FIRST_PAUSE, false);
+    let (mut total, mut backoff, mut retried) = (Summary::default(), Backoff::endless(), false);
     loop {
         let (started, batches) = (Instant::now(), total.batches);
         let Err(error) = DrainSession::work(source, destination, options, &mut total, progress) else {
@@ -196,8 +195,11 @@ pub fn drain(
             _ => return Err(error),
         }
         let worked = total.batches > batches
-            || started.elapsed() > options.timeout.unwrap_or_default().saturating_add(LONGEST_PAUSE);
-        pause = if worked { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+            || started.elapsed() > options.timeout.unwrap_or_default().saturating_add(backoff.longest_pause());
+        if worked {
+            backoff = Backoff::endless();
+        }
+        let pause = backoff.next_pause();
         progress(Progress::Retrying { error: &error, pause });
         if !options.sleep(pause) {
             return Ok(Summary { cut_short: true, ..total });

@@ -274,7 +274,7 @@ impl<'a> Merge<'a> {
     /// A value from the copy's rows that have the identity of the stage's row.
     pub fn lookup(&self, value: &Sql, filter: &str) -> Sql {
         let on = self.joined("t", self.db.ident(&self.db.stage().name).as_str(), self.layout.identity());
-        sql!("(SELECT {value} FROM {} AS t WHERE {on}{filter})", self.db.qualified(&self.table))
+        sql!("(SELECT {value} FROM {} AS t WHERE {on}{})", self.db.qualified(&self.table), Sql::trusted(filter))
     }
 
     /// An adopted table's index may take two keys for one, so those are also compared exactly.
@@ -332,7 +332,7 @@ impl<'a> Merge<'a> {
     }
 
     pub fn of(&self, alias: &str, slot: &TargetColumn) -> Sql {
-        sql!("{alias}.{}", self.db.ident(&slot.name))
+        sql!("{}.{}", Sql::trusted(alias), self.db.ident(&slot.name))
     }
 }
 

@@ -82,7 +82,7 @@ impl TargetSchema for MySql {
 
     /// The JSON type would rewrite a document, and TIMESTAMP ends in 2038.
     fn type_name(&self, slot: &TargetColumn) -> Sql {
-        let exact = slot.collation.as_deref().unwrap_or(self.flavor.exact_collation);
+        let exact = Sql::trusted(slot.collation.as_deref().unwrap_or(self.flavor.exact_collation));
         let unit = if held_as(slot) == Type::Text { 4 } else { 1 };
         let room = slot.key.map(|shares| KEY_BYTES / unit / shares);
         let length = slot.length.map(|length| length as usize).into_iter().chain(room).min();

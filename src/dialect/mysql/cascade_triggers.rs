@@ -83,7 +83,7 @@ pub(super) fn all(c: &MySqlTriggers<'_>, cascades: &[Cascade<'_>]) -> Result<Vec
     cascades.iter().map(|cascade| pair(c, notes, cascade)).flatten_ok().collect()
 }
 
-fn unchanged(row: &str, columns: &[&String]) -> Sql {
+fn unchanged(row: &'static str, columns: &[&String]) -> Sql {
     Sql::join(columns.iter().map(|name| identical(row, "OLD", name)), " AND ")
 }
 
@@ -93,7 +93,7 @@ fn pair(c: &MySqlTriggers<'_>, notes: &Sql, cascade: &Cascade<'_>) -> Result<[St
         event: Sql::trusted(cascade.event().to_uppercase()),
         parent: ident(cascade.parent()),
         notes,
-        note: sql!("@{}", c.trigger_name(&cascade.role("id"))),
+        note: sql!("@{}", Sql::trusted(c.trigger_name(&cascade.role("id")))),
     };
     let (referenced, updates) = (cascade.referenced(), cascade.event() == "update");
     let unmoved = updates.then(|| unchanged("NEW", &referenced));

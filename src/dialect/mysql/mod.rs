@@ -261,11 +261,11 @@ fn micros(datetime: &'static str) -> Sql {
 }
 
 fn ident(name: &str) -> Sql {
-    sql!("`{}`", name.replace('`', "``"))
+    Sql::trusted(format!("`{}`", name.replace('`', "``")))
 }
 
 fn literal(text: &str) -> Sql {
-    sql!("'{}'", text.replace('\\', "\\\\").replace('\'', "''").replace('\0', "\\0"))
+    Sql::trusted(format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''").replace('\0', "\\0")))
 }
 
 /// The user and the host of `user` or `user@host`.
@@ -279,7 +279,7 @@ fn among<'a>(column: &'static str, names: impl IntoIterator<Item = &'a String>) 
 }
 
 /// The same bytes, which a collation would not insist on.
-fn identical(left: &str, right: &str, column: &str) -> Sql {
+fn identical(left: &'static str, right: &'static str, column: &str) -> Sql {
     sql!("CAST({left}.{0} AS BINARY) <=> CAST({right}.{0} AS BINARY)", ident(column))
 }
 
@@ -296,7 +296,7 @@ fn anchor_name(change_table: i64) -> String {
 
 /// The change table's column for the value from before an update, where it has one.
 fn old_slot(index: usize, column: &Column) -> Sql {
-    sql!("old_{}", ChangeTable::slot(index, column))
+    sql!("old_{}", Sql::trusted(ChangeTable::slot(index, column)))
 }
 
 fn state_table_name(state_table: StateTable) -> TableRef {

@@ -62,7 +62,9 @@ impl Form {
     /// The type of the change table's column.
     pub fn column_type(self, column: &Column) -> Sql {
         match (self, &column.storage.collation) {
-            (Self::Declared, Some(collation)) => sql!("{} COLLATE {}", column.storage.type_name, ident(collation)),
+            (Self::Declared, Some(collation)) => {
+                sql!("{} COLLATE {}", Sql::trusted(&column.storage.type_name), ident(collation))
+            }
             (Self::Declared, None) => Sql::trusted(&column.storage.type_name),
             _ => self.variable_type(column),
         }
@@ -73,7 +75,7 @@ impl Form {
         // MariaDB adds how a column is stored, such as COMPRESSED, in a comment.
         let name = self.type_name(column).split(" /*").next().unwrap_or_default();
         let set = self.character_set(column).map(|set| sql!(" CHARACTER SET {}", ident(set)));
-        sql!("{name}{}", set.unwrap_or_default())
+        sql!("{}{}", Sql::trusted(name), set.unwrap_or_default())
     }
 
     /// The type of a variable for a foreign key's value, which must compare and print as the column does.
@@ -110,7 +112,7 @@ impl Form {
             (Self::Seconds, Type::Instant(digits)) => {
                 let zero = format!("0000-00-00 00:00:00.{}", "0".repeat(digits.into()));
                 let seconds = sql!("CAST({stored} AS DECIMAL(20, 6))");
-                sql!("IF({seconds} = 0, '{}', from_unixtime({seconds}))", zero.trim_end_matches('.'))
+                sql!("IF({seconds} = 0, '{}', from_unixtime({seconds}))", Sql::trusted(zero.trim_end_matches('.')))
             }
             _ => types::readable(column, stored),
         }

@@ -190,7 +190,7 @@ impl<'a> MySqlTriggers<'a> {
         wrapped(self.columns.iter().map(|column| column.old_slot.clone()), ", ", 4)
     }
 
-    fn row(&self, row: &str) -> Sql {
+    fn row(&self, row: &'static str) -> Sql {
         wrapped(self.columns.iter().map(|slot| slot.form.stored(&sql!("{row}.{}", ident(&slot.column.name)))), ", ", 4)
     }
 
@@ -224,6 +224,6 @@ impl<'a> MySqlTriggers<'a> {
 }
 
 /// Finds the rows `t` that equal `row`, by an index if there is one.
-pub(super) fn equal<'a>(row: &str, columns: impl IntoIterator<Item = &'a String>) -> Sql {
+pub(super) fn equal<'a>(row: &'static str, columns: impl IntoIterator<Item = &'a String>) -> Sql {
     wrapped(columns.into_iter().map(|name| sql!("t.{0} <=> {row}.{0}", ident(name))), " AND ", 6)
 }

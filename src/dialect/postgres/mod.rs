@@ -208,12 +208,12 @@ fn escaped(text: &str, prefix: &str) -> String {
 
 fn ident(name: &str) -> Sql {
     let prefix = if name.contains(needs_escape) { "U&" } else { "" };
-    sql!("{prefix}\"{}\"", escaped(name, "\\").replace('"', "\"\""))
+    Sql::trusted(format!("{prefix}\"{}\"", escaped(name, "\\").replace('"', "\"\"")))
 }
 
 fn literal(text: &str) -> Sql {
     let prefix = if text.contains(needs_escape) { "E" } else { "" };
-    sql!("{prefix}'{}'", escaped(text, "\\u").replace('\'', "''"))
+    Sql::trusted(format!("{prefix}'{}'", escaped(text, "\\u").replace('\'', "''")))
 }
 
 fn qualified(table: &TableName) -> Sql {
@@ -229,7 +229,7 @@ fn name_rows<'a>(tables: impl IntoIterator<Item = &'a TableName>) -> Sql {
 
 /// One of rowtap's tables. Stems need no quotes.
 fn own(stem: &str) -> Sql {
-    sql!("rowtap.{stem}")
+    Sql::trusted(format!("rowtap.{stem}"))
 }
 
 fn state_table_name(state_table: StateTable) -> TableRef {

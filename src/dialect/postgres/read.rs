@@ -135,7 +135,7 @@ impl ChangeLog for Postgres {
     fn measure(&mut self, change_table: &ChangeTable, acknowledged: &Acknowledged) -> Result<Measure> {
         const SAMPLE_BYTES: u64 = 256 * Measure::SAMPLE;
         let (Relations { changes, spill, .. }, had) = (Relations::of(&change_table.stem()), zones::had(acknowledged));
-        let size = |function: &str| sql!("({function}('{changes}') + {function}('{spill}'))");
+        let size = |function: &'static str| sql!("({function}('{changes}') + {function}('{spill}'))");
         let (oldest, bytes) = (micros("min(ts)"), size("pg_total_relation_size"));
         let query = |share: &Sql, rows: &Sql| {
             format!("SELECT count(*) FILTER (WHERE op <> 'o'), {oldest}, {bytes}, {share} FROM {rows}")

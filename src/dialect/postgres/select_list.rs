@@ -51,15 +51,19 @@ impl SelectList<'_> {
             0
         };
         let stored = |(index, column): &(usize, Column)| match index.checked_sub(slots) {
-            None => sql!("{prefix}{}", ChangeTable::slot(*index, column)),
+            None => sql!("{prefix}{}", Sql::trusted(ChangeTable::slot(*index, column))),
             Some(place) => sql!("vals[{}]::{}", place + 1, types::storage(column)),
         };
         let mut values = Vec::new();
         if let Some((chunk_key, cursor)) = request.cursor {
             let slot = |key_column: &Column| {
                 let slot = layout.columns.iter().find(|(_, column)| column.name == key_column.name)?;
-                let collate =
-                    key_column.storage.collation.as_ref().map(|name| sql!(" COLLATE {name}")).unwrap_or_default();
+                let collate = key_column
+                    .storage
+                    .collation
+                    .as_ref()
+                    .map(|name| sql!(" COLLATE {}", Sql::trusted(name)))
+                    .unwrap_or_default();
                 Some(sql!("{}::{}{collate}", stored(slot), types::storage(key_column)))
             };
             values.push(match chunk_key.iter().map(slot).collect::<Option<Vec<_>>>() {

@@ -63,9 +63,9 @@ impl RowSize {
         let captured = || change_table.captured_schema.captured();
         let prefixes = ["", "old_"].into_iter().take(usize::from(types::fit_a_page(captured())) + usize::from(paired));
         let slots = prefixes.flat_map(|prefix| {
-            captured()
-                .enumerate()
-                .map(move |(index, column)| (sql!("{prefix}{}", ChangeTable::slot(index, column)), column))
+            captured().enumerate().map(move |(index, column)| {
+                (sql!("{prefix}{}", Sql::trusted(ChangeTable::slot(index, column))), column)
+            })
         });
         let texts = Column { array: true, ..Column::default() };
         Self::of(slots.chain([(sql!("vals"), &texts)]))

@@ -196,7 +196,7 @@ impl Pieces {
     }
 
     /// True if the trigger for `role` fired on a table that holds rows of the captured one.
-    fn is_captured(&self, role: &str) -> Sql {
+    fn is_captured(&self, role: &'static str) -> Sql {
         let (id, table) = (self.id, sql!("rowtap.table_{}()", self.id));
         let is_itself = sql!("TG_RELID OPERATOR(pg_catalog.=) {table}");
         match self.family {
@@ -215,7 +215,7 @@ impl Pieces {
     }
 
     /// Null if the table has the columns that it had. `row` only lends its type.
-    fn captured_schema(&self, row: &str) -> Sql {
+    fn captured_schema(&self, row: &'static str) -> Sql {
         sql!("rowtap.shape_{0}(rowtap.table_{0}(), CASE WHEN false THEN {row} END)", self.id)
     }
 
@@ -239,7 +239,7 @@ impl Pieces {
     }
 
     /// `row` is `NEW` or `OLD`.
-    fn values(&self, row: &str) -> Sql {
+    fn values(&self, row: &'static str) -> Sql {
         let value = |Typed { column, storage, .. }: &Typed| {
             let name = ident(&column.name);
             // PL/pgSQL finds no field by a name that has escapes, but the server finds it in the whole row.

@@ -119,7 +119,7 @@ fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
         Scalar::Text(text) if let Ok(text) = str::from_utf8(text) => text.to_owned(),
         Scalar::Text(bytes) => {
             let escapes: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
-            return Ok(sql!("E'{escapes}'::{}", storage(column)));
+            return Ok(Sql::trusted(format!("E'{escapes}'::{}", storage(column))));
         }
         Scalar::Double(_) => bail!("a float is no cursor"),
     };

@@ -26,7 +26,7 @@ use rusqlite::{ErrorCode, OpenFlags, Params, Row, ToSql};
 use sea_query::{IntoTableRef, SqliteQueryBuilder, TableRef};
 
 use self::lock::FileLock;
-use super::sql::{Sql, sql};
+use super::sql::Sql;
 use super::{Fingerprint, TextRows};
 use crate::dialect::{Among, COPY_STEM, Connection, Field, StateStore, StateTable, Write};
 use crate::fault::Passing;
@@ -138,7 +138,7 @@ impl Connection for Sqlite {
     }
 
     fn literal(&self, text: &str) -> Sql {
-        sql!("'{}'", text.replace('\'', "''").replace('\0', "' || char(0) || '"))
+        Sql::trusted(format!("'{}'", text.replace('\'', "''").replace('\0', "' || char(0) || '")))
     }
 
     fn query(&mut self, sql: &str) -> Result<TextRows> {
@@ -240,13 +240,13 @@ fn translate(error: rusqlite::Error) -> anyhow::Error {
 }
 
 fn ident(name: &str) -> Sql {
-    sql!("\"{}\"", name.replace('"', "\"\""))
+    Sql::trusted(format!("\"{}\"", name.replace('"', "\"\"")))
 }
 
 /// One of rowtap's tables. A stem needs no quotes, unless it comes from a journal that someone has altered.
 fn own(stem: &str) -> Sql {
     let plain = stem.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if plain { sql!("{PREFIX}{stem}") } else { ident(&format!("{PREFIX}{stem}")) }
+    if plain { Sql::trusted(format!("{PREFIX}{stem}")) } else { ident(&format!("{PREFIX}{stem}")) }
 }
 
 fn state_table_name(state_table: StateTable) -> TableRef {

@@ -140,15 +140,15 @@ impl<'a> SqliteTriggers<'a> {
         wrapped(self.columns.iter().map(|(_, slot)| slot.clone()), ", ", indent)
     }
 
-    fn row(&self, row: &str) -> Sql {
+    fn row(&self, row: &'static str) -> Sql {
         wrapped(self.columns.iter().map(|(column, _)| sql!("{row}.{column}")), ", ", 4)
     }
 
-    fn rowid(&self, row: &str) -> Sql {
+    fn rowid(&self, row: &'static str) -> Sql {
         if self.metadata.rowid.is_some() { sql!("{row}.{}", self.locator[0].column) } else { sql!("NULL") }
     }
 
-    fn displaced_is(&self, row: &str) -> Sql {
+    fn displaced_is(&self, row: &'static str) -> Sql {
         all(self
             .locator
             .iter()
@@ -159,7 +159,7 @@ impl<'a> SqliteTriggers<'a> {
         all(self.columns.iter().map(|(column, slot)| sql!("{slot} IS OLD.{column}")))
     }
 
-    fn is_at(&self, row: &str) -> Sql {
+    fn is_at(&self, row: &'static str) -> Sql {
         all(self.locator.iter().map(|Locator { column, collate, .. }| sql!("t.{column} = {row}.{column}{collate}")))
     }
 
@@ -184,7 +184,7 @@ impl<'a> SqliteTriggers<'a> {
         if self.captured_schema.key.is_empty() {
             return sql!("0");
         }
-        let same = |row: &str| {
+        let same = |row: &'static str| {
             all(self.captured_schema.key.iter().map(|name| sql!("{row}.{0} = OLD.{0} COLLATE BINARY", ident(name))))
         };
         let within_key = |index: &&Index| {

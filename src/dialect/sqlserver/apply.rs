@@ -84,9 +84,13 @@ impl TargetSchema for SqlServer {
         };
         Sql::trusted(match self.held_as(slot) {
             Type::Decimal(Some((precision, scale))) => return sql!("decimal({precision}, {scale})"),
-            Type::Binary => return sql!("varbinary({})", length(1)),
+            Type::Binary => return sql!("varbinary({})", Sql::trusted(length(1))),
             Type::Text | Type::Json(_) | Type::Any | Type::Decimal(None) | Type::Unsigned => {
-                return sql!("nvarchar({}) COLLATE {}", length(2), slot.collation.as_deref().unwrap_or(EXACT));
+                return sql!(
+                    "nvarchar({}) COLLATE {}",
+                    Sql::trusted(length(2)),
+                    Sql::trusted(slot.collation.as_deref().unwrap_or(EXACT))
+                );
             }
             Type::Boolean => "bit",
             Type::Integer => "bigint",

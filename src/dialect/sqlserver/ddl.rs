@@ -118,7 +118,7 @@ impl SqlServerTriggers {
     fn allowed_types(&self) -> Option<Sql> {
         let columns = self.columns.iter().filter(|_| self.metadata.wide);
         let words = wrapped(columns.flat_map(|slot| storage::allowed_types(&slot.column)), " ", 0);
-        (!words.as_str().is_empty()).then(|| sql!("-- {}", words.as_str().replace('\n', "\n  -- ")))
+        (!words.as_str().is_empty()).then(|| Sql::trusted(format!("-- {}", words.as_str().replace('\n', "\n  -- "))))
     }
 
     fn slot(&self, name: &str) -> Sql {
@@ -131,7 +131,7 @@ impl SqlServerTriggers {
         wrapped(names.unique().map(|name| ident(name)), ", ", 6)
     }
 
-    fn key_of(&self, row: &str) -> Sql {
+    fn key_of(&self, row: &'static str) -> Sql {
         Sql::list(self.key.iter().map(|name| sql!("{row}.{}", ident(name))))
     }
 
@@ -142,7 +142,7 @@ impl SqlServerTriggers {
     /// The stored values of `r`, with those that a trigger cannot read taken from `legacy`.
     fn values(&self, legacy: impl Fn(&LogColumn) -> Sql) -> Sql {
         let value = |slot: &LogColumn| match slot.column.partial {
-            true => sql!("CAST({} AS {})", legacy(slot), slot.column.storage.type_name),
+            true => sql!("CAST({} AS {})", legacy(slot), Sql::trusted(&slot.column.storage.type_name)),
             false => slot.column.storage.convert(&sql!("r.{}", ident(&slot.column.name))),
         };
         wrapped(self.columns.iter().map(value), ", ", 6)
@@ -181,7 +181,7 @@ impl SqlServerTriggers {
         if !self.metadata.rivals || self.metadata.locator.is_empty() {
             return sql!("0");
         }
-        let row = |row: &str| {
+        let row = |row: &'static str| {
             let columns = self.columns.iter().map(|slot| &slot.column).filter(|column| !column.partial);
             wrapped(columns.map(|column| types::exact(column, &sql!("{row}.{}", ident(&column.name)))), ", ", 10)
         };

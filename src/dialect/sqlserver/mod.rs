@@ -193,13 +193,13 @@ fn inlined((statement, fields): (String, Vec<Field>)) -> String {
 
 /// Babelfish cannot read a bracket within brackets. A trigger keeps the QUOTED_IDENTIFIER of its creation.
 fn ident(name: &str) -> Sql {
-    sql!("\"{}\"", name.replace('"', "\"\""))
+    Sql::trusted(format!("\"{}\"", name.replace('"', "\"\"")))
 }
 
 /// A backslash before a line break would join the lines, so the literal is split there.
 fn literal(text: &str) -> Sql {
     let text = text.replace('\'', "''").replace("\\\n", "\\' + N'\n").replace("\\\r", "\\' + N'\r");
-    sql!("N'{text}'")
+    Sql::trusted(format!("N'{text}'"))
 }
 
 /// A procedure's argument cannot be an expression, which a literal may be. So these are `@text0`, `@text1` and so on.
@@ -223,5 +223,5 @@ fn name_rows<'a>(tables: impl IntoIterator<Item = &'a TableName>) -> Sql {
 /// One of rowtap's tables. A stem needs no quotes, unless it comes from a journal that someone has altered.
 fn own(stem: &str) -> Sql {
     let plain = stem.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if plain { sql!("rowtap.{stem}") } else { sql!("rowtap.{}", ident(stem)) }
+    if plain { Sql::trusted(format!("rowtap.{stem}")) } else { sql!("rowtap.{}", ident(stem)) }
 }

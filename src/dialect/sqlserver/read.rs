@@ -288,7 +288,7 @@ impl ChangeLog for SqlServer {
 }
 
 fn change_values(request: &ReadRequest<'_>, genuine: bool) -> Result<Sql> {
-    let slot = |(index, column): &(usize, Column)| sql!("c.{}", ChangeTable::slot(*index, column));
+    let slot = |(index, column): &(usize, Column)| sql!("c.{}", Sql::trusted(ChangeTable::slot(*index, column)));
     let scanned = match request.cursor {
         None => sql!("1"),
         Some((chunk_key, cursor)) => {

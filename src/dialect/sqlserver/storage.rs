@@ -46,7 +46,7 @@ pub(super) fn allowed_types(column: &Column) -> impl Iterator<Item = Sql> {
 /// A value of a wide change table, so that it compares as the table's `column` does.
 pub(super) fn comparable(column: &Column, stored: &Sql) -> Sql {
     match column.kind {
-        Kind::Decimal | Kind::Text => sql!("CAST({stored} AS {})", column.storage.type_name),
+        Kind::Decimal | Kind::Text => sql!("CAST({stored} AS {})", Sql::trusted(&column.storage.type_name)),
         _ => stored.clone(),
     }
 }

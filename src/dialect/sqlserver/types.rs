@@ -87,12 +87,12 @@ fn set_type(column: &mut Column) {
 }
 
 fn collate(column: &Column) -> Sql {
-    column.storage.collation.as_ref().map(|name| sql!(" COLLATE {name}")).unwrap_or_default()
+    column.storage.collation.as_ref().map(|name| sql!(" COLLATE {}", Sql::trusted(name))).unwrap_or_default()
 }
 
 /// The column's type in a change table.
 pub(super) fn storage(column: &Column) -> Sql {
-    sql!("{}{}", column.storage.type_name, collate(column))
+    sql!("{}{}", Sql::trusted(&column.storage.type_name), collate(column))
 }
 
 /// A form of the table's `value` that compares equal only to the very same.
@@ -160,7 +160,7 @@ pub(super) fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
         Scalar::Text(text) => sql!("({}){}", literal(str::from_utf8(text)?), collate(column)),
         Scalar::Unsigned(_) | Scalar::Double(_) => bail!("a float is no cursor"),
     };
-    Ok(sql!("CAST({value} AS {})", column.storage.type_name))
+    Ok(sql!("CAST({value} AS {})", Sql::trusted(&column.storage.type_name)))
 }
 
 pub(super) fn decode(column: &Column, cell: ColumnData<'_>, images: &mut Images) -> Result<()> {

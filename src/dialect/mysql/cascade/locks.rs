@@ -96,7 +96,7 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn of(&self, row: &str) -> Sql {
+    fn of(&self, row: &'static str) -> Sql {
         Sql::join(self.columns.iter().map(|name| sql!("{}.{1} = {row}.{1}", self.alias, ident(name))), " AND ")
     }
 }
