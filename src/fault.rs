@@ -1,4 +1,4 @@
-//! The failures that callers tell apart. Any other error is final, and loses nothing.
+//! The failures that callers tell apart. Any other error is not worth retrying, and loses no data.
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -7,14 +7,14 @@ use regex_lite::Regex;
 
 use crate::model::TableName;
 
-/// A failure that may pass if the command is run again.
+/// A transient failure: running the command again may succeed.
 #[derive(Debug)]
 pub enum Passing {
     /// The server cannot be reached, or went away.
     Unreachable(String),
     /// Something holds a lock, or changed while it was being read.
     Busy(String),
-    /// Another drain has the consumer.
+    /// Another drain is running for the consumer.
     Running(String),
 }
 
@@ -69,7 +69,7 @@ impl fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
-/// Turns any error into one of [`Usage`], with the same message.
+/// Turns any error into a [`Usage`] error with the same message.
 pub fn usage(error: impl fmt::Display) -> anyhow::Error {
     Usage(format!("{error:#}")).into()
 }

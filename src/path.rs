@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-/// Far above any real file of settings. A device or a pipe may never end.
+/// Far above the size of any real file of settings. There is a limit because a device or a pipe may never end.
 const LARGEST_FILE: u64 = 16 << 20;
 
-/// Where `path` leads from `folder`. `~/` is the home folder, as no shell has expanded a path in a file or a URL.
+/// Resolves `path` against `folder`. `~/` is expanded here, since no shell has seen a path in a file or a URL.
 pub fn within(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
     let in_home = path.as_ref().strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     in_home.unwrap_or_else(|| folder.join(path))

@@ -1,10 +1,12 @@
+//! Captured tables, with their settings and change tables.
+
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{StateTable, Write, among, from_json, read, to_json};
-use crate::dialect::StateStore;
+use super::rows::{among, from_json, read, to_json};
+use crate::dialect::{StateStore, StateTable, Write};
 use crate::model::{CapturedSchema, ChangeTable, TableName};
 
 /// What the DBA asked for.
@@ -29,6 +31,7 @@ impl Settings {
         serde_json::to_string(self).expect("settings have string keys")
     }
 
+    /// The columns that are not captured, whether excluded or withheld.
     pub fn hidden(&self) -> Vec<String> {
         self.excluded.iter().chain(&self.withheld).cloned().collect()
     }
@@ -39,16 +42,16 @@ impl Settings {
 pub struct Capture {
     pub id: i64,
     pub settings: Settings,
-    /// How often `resend` has named it.
+    /// How many times `resend` has asked for the table, for all consumers.
     pub resends: i64,
-    /// Change tables with a lower id cannot be trusted, and a resend replaces what they hold.
+    /// Change tables with a lower id cannot be trusted. A new snapshot replaces the changes in them.
     pub sound_from: i64,
     /// Oldest first. The last is the one that the triggers should write to.
     pub change_tables: Vec<ChangeTable>,
 }
 
 impl Capture {
-    /// Those with the given ids, or all, in the order in which they were installed.
+    /// The captures with the given ids, or all captures, in the order in which they were installed.
     pub fn load(source: &mut dyn StateStore, ids: Option<&[i64]>) -> Result<Vec<Capture>> {
         let mut captures = BTreeMap::new();
         for [id, settings, resends, sound_from] in
@@ -76,7 +79,7 @@ impl Capture {
         Ok(captures.into_values().filter(|capture| !capture.change_tables.is_empty()).collect())
     }
 
-    /// By id.
+    /// The name of each captured table, by capture id.
     pub fn names(source: &mut dyn StateStore) -> Result<BTreeMap<i64, TableName>> {
         let rows = read(source, StateTable::Captures, ["id", "settings"], None)?;
         rows.iter()

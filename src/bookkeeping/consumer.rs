@@ -1,13 +1,17 @@
+//! Consumers: their batch counters, their journal, and which drain may write for them.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Field, Position, StateTable, Write, from_json, read, to_json};
+use super::Position;
+use super::rows::{among, from_json, named, read, to_json};
 use crate::destination::Receipt;
-use crate::dialect::{StateStore, Transact};
+use crate::dialect::{Connection, Field, StateStore, StateTable, Transact, Write};
 use crate::fault::{Passing, usage};
 use crate::format::Encoding;
 use crate::model::ChangeRange;
@@ -16,13 +20,14 @@ use crate::model::ChangeRange;
 #[derive(Clone, Debug, Default)]
 pub struct Consumer {
     pub name: String,
-    /// The kind of its destination, and the very database if it is one.
+    /// The kind of the consumer's destination, and for a database, which database.
     pub destination: String,
-    /// Names and patterns, as the command line takes them. `None` is all tables.
+    /// The tables that the consumer wants, as names and patterns from the command line. `None` is all tables.
     pub wanted: Option<Vec<String>>,
     pub holder: Holder,
-    /// The last number that was used, and the last that is known to have arrived.
+    /// The number of the last batch that was begun.
     pub last_batch: i64,
+    /// The number of the last batch that is known to have arrived.
     pub delivered_batch: i64,
     /// How many runs have been logged.
     pub runs: i64,
@@ -30,14 +35,15 @@ pub struct Consumer {
     pub stored_batch: Arc<AtomicI64>,
 }
 
-/// The drain that began last, and how it wrote. It is a document in one column, so that format 1 can hold it.
+/// The drain that began last, with the format and place that it wrote to. This is stored as a JSON document in one
+/// column, so that format 1 can hold it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Holder {
-    /// A drain that has lost its lock finds another drain's mark here.
+    /// A random value for each drain. A drain that has lost its lock finds another drain's value here.
     pub mark: String,
     pub encoding: Option<Encoding>,
-    /// The path of its directory, or the URL of its prefix in a bucket.
+    /// The path of the directory, or the URL of the prefix in a bucket.
     pub location: Option<String>,
 }
 
@@ -48,18 +54,19 @@ impl Holder {
     }
 }
 
-/// A batch that may or may not have reached its destination, with all that settling it takes.
+/// A batch that may or may not have reached its destination, with all that a later drain needs to find out and finish
+/// it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JournalEntry {
     pub batch: i64,
     pub receipt: Receipt,
     #[serde(rename = "extents")]
     pub ranges: Vec<ChangeRange>,
-    /// By capture, as they are once the batch has been delivered.
+    /// The consumer's positions once the batch has been delivered, by capture id.
     pub positions: BTreeMap<i64, Position>,
-    /// The captures whose snapshots it holds rows of. Those cannot be read again as they were.
+    /// The captures that have snapshot rows in the batch. Unlike changes, such rows cannot be read again as they were.
     pub scanned: BTreeSet<i64>,
-    /// For each piece in which it was staged: how many of the extents it covers, and a digest of its events.
+    /// For each piece in which the batch was staged: how many of `ranges` the piece covers, and a digest of its events.
     pub pieces: Vec<(usize, u64)>,
 }
 
@@ -72,62 +79,74 @@ impl Consumer {
         let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.'));
         ensure!(
             plain && (1..=60).contains(&name.len()),
-            usage("a consumer's name is 1 to 60 letters, digits, dots, - or _")
+            usage("a consumer's name must be 1 to 60 letters, digits, dots, hyphens or underscores")
         );
         Ok(name)
     }
 
     /// Keeps the drains of the consumer `name` out until the connection closes.
-    pub fn exclude_drains(source: &mut dyn StateStore, name: &str) -> Result<()> {
-        let running = format!("another drain is running for the consumer {name}; try again when it has finished");
+    pub fn exclude_drains(source: &mut dyn Connection, name: &str) -> Result<()> {
+        let running = format!("another drain is running for the consumer \"{name}\"; try again when it has finished");
         ensure!(source.lock(&format!("drain-{name}"))?, Passing::Running(running));
         Ok(())
     }
 
-    /// The one of that name, or all.
+    /// The consumer with that name, or all consumers.
     pub fn load(source: &mut dyn StateStore, name: Option<&str>) -> Result<Vec<Self>> {
         let columns = ["name", "destination", "wanted", "holder", "last_batch", "delivered_batch", "runs"];
         let mut rows = read(source, StateTable::Consumers, columns, name.and_then(|name| named("name", name)))?;
         rows.sort();
         let consumer = |[name, destination, wanted, holder, last, delivered, runs]: [String; 7]| {
-            let (last_batch, delivered_batch, runs) = (last.parse()?, delivered.parse()?, runs.parse()?);
-            let (wanted, holder) = (from_json(StateTable::Consumers, &wanted)?, Holder::parse(&holder));
+            let last_batch = last.parse()?;
             // Any role that drains can write this table, and the name becomes part of a path.
             let is_plain = Self::parse_name(&name).is_ok_and(|plain| plain == name);
-            ensure!(is_plain, "rowtap's consumers table has a name that no drain gave, {name:?}; delete that row");
-            let stored_batch = Arc::new(AtomicI64::new(last_batch));
-            Ok(Self { name, destination, wanted, holder, last_batch, delivered_batch, runs, stored_batch })
+            ensure!(is_plain, "rowtap's consumers table has the invalid name {name:?}; delete that row");
+            Ok(Self {
+                name,
+                destination,
+                wanted: from_json(StateTable::Consumers, &wanted)?,
+                holder: Holder::parse(&holder),
+                last_batch,
+                delivered_batch: delivered.parse()?,
+                runs: runs.parse()?,
+                stored_batch: Arc::new(AtomicI64::new(last_batch)),
+            })
         };
         rows.into_iter().map(consumer).collect()
     }
 
+    /// Fails if there is no such consumer, and then lists the consumers that exist.
     pub fn require(source: &mut dyn StateStore, name: &str) -> Result<Self> {
-        let (name, all) = (Self::parse_name(name)?, Self::load(source, None)?);
-        let names = all.iter().map(|consumer| &*consumer.name).collect::<Vec<_>>().join(", ");
-        let others = if all.is_empty() { "no drain has run yet".into() } else { format!("there are: {names}") };
-        all.into_iter()
-            .find(|consumer| consumer.name == name)
-            .ok_or(anyhow::anyhow!("no consumer is named {name}; {others}"))
+        let name = Self::parse_name(name)?;
+        let all = Self::load(source, None)?;
+        let hint = if all.is_empty() {
+            "no drain has run yet, and a consumer's first drain creates it".into()
+        } else {
+            format!("the consumers are {}", all.iter().map(|consumer| format!("\"{}\"", consumer.name)).join(", "))
+        };
+        let found = all.into_iter().find(|consumer| consumer.name == name);
+        found.with_context(|| format!("there is no consumer named \"{name}\"; {hint}"))
     }
 
-    /// In these captures, or in all.
+    /// The consumer's position in each of `captures`, or in every capture, by capture id.
     pub fn positions(
         source: &mut dyn StateStore,
         name: &str,
         captures: Option<&[i64]>,
     ) -> Result<BTreeMap<i64, Position>> {
-        let among = super::among("capture", captures).or(named("consumer", name));
+        let among = among("capture", captures).or(named("consumer", name));
         let rows = read(source, StateTable::Positions, ["consumer", "capture", "state"], among)?;
         let stored = rows.iter().filter(|[consumer, _, state]| consumer == name && !state.is_empty());
         stored.map(|[_, capture, state]| Ok((capture.parse()?, from_json(StateTable::Positions, state)?))).collect()
     }
 
+    /// The batch that the consumer's last drain left unsettled, if any.
     pub fn open_entry(&self, source: &mut dyn StateStore) -> Result<Option<JournalEntry>> {
         let row = read(source, StateTable::Journal, ["entry"], named("consumer", &self.name))?.pop();
         row.map(|[entry]| from_json(StateTable::Journal, &entry)).transpose()
     }
 
-    /// Stores what a drain sets as it begins.
+    /// Stores what a drain sets as it begins. `new` says that the consumer has no row yet.
     pub fn enrol(&self, new: bool) -> Write {
         let mut values = vec![
             ("destination", self.destination.as_str().into()),
@@ -162,13 +181,14 @@ impl Consumer {
         Ok(())
     }
 
-    /// Fails unless the source has this drain's mark and last batch.
+    /// Fails if another drain has taken the consumer over, or if the source has been restored to an earlier batch.
     pub fn ensure_held(&self, state_store: &mut (impl StateStore + ?Sized)) -> Result<()> {
         let row = read(state_store, StateTable::Consumers, ["holder", "last_batch"], named("name", &self.name))?.pop();
         let [holder, last_batch] = row.unwrap_or_default();
-        let (is_own, last_batch) = (Holder::parse(&holder).mark == self.holder.mark, last_batch.parse().unwrap_or(-1));
+        let is_own = Holder::parse(&holder).mark == self.holder.mark;
+        let last_batch = last_batch.parse().unwrap_or(-1);
         let restored = || Passing::Unreachable("the source was restored during the drain; drain again".into());
-        let ousted = || Passing::Running(format!("another drain has taken over the consumer {}", self.name));
+        let ousted = || Passing::Running(format!("another drain has taken over the consumer \"{}\"", self.name));
         ensure!(last_batch >= self.stored_batch.load(Ordering::Relaxed), restored());
         ensure!(is_own && last_batch == self.last_batch, ousted());
         Ok(())
@@ -178,7 +198,7 @@ impl Consumer {
         self.transact(state_store, |state_store| state_store.write(writes))
     }
 
-    /// Opens `entry`, in place of any other.
+    /// Records `entry` as the consumer's unsettled batch, in place of any other.
     pub fn journal(&self, entry: &JournalEntry) -> [Write; 2] {
         [
             Write::delete(StateTable::Journal, [self.is("consumer")]),
@@ -186,7 +206,7 @@ impl Consumer {
         ]
     }
 
-    /// Closes the open entry, and moves to `positions`.
+    /// Deletes the journal entry, and stores the consumer's new `positions`.
     pub fn settle(&self, positions: &BTreeMap<i64, Position>) -> Vec<Write> {
         let advance = |(capture, position): (&i64, &Position)| {
             let values = [("state", to_json(position)), ("rejected", "".into())];
@@ -205,11 +225,8 @@ impl Consumer {
             .map(|(state_table, column)| Write::delete(state_table, [self.is(column)]))
     }
 
+    /// Pairs `column` with the consumer's name, as a condition or a value.
     pub(super) fn is(&self, column: &'static str) -> (&'static str, Field) {
         (column, self.name.as_str().into())
     }
-}
-
-pub(super) fn named(column: &'static str, name: &str) -> Option<(&'static str, Vec<Field>)> {
-    Some((column, vec![name.into()]))
 }

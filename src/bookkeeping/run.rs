@@ -1,3 +1,5 @@
+//! The log of each consumer's recent drains.
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -5,15 +7,15 @@ use anyhow::Result;
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::consumer::named;
-use super::{Consumer, StateTable, Write, from_json, read, to_json};
-use crate::dialect::StateStore;
+use super::Consumer;
+use super::rows::{from_json, named, read, to_json};
+use crate::dialect::{StateStore, StateTable, Write};
 use crate::model::{Op, TableName};
 
 /// How many runs of each consumer are kept.
 const KEPT: i64 = 50;
 
-/// One drain, or one stretch of a drain that follows.
+/// One drain, or one period of a drain that runs with `--follow`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub started: DateTime<Utc>,
@@ -32,7 +34,8 @@ pub struct Run {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {
     pub table: TableName,
-    /// By the source's clock. Unknown if this release has delivered nothing of the table before.
+    /// By the source's clock. `None` if the table was last delivered by a release that did not record the time, or
+    /// never.
     pub from: Option<DateTime<Utc>>,
     pub until: DateTime<Utc>,
     pub reason: String,
@@ -43,7 +46,11 @@ impl fmt::Display for Gap {
         let Self { table, from, until, reason } = self;
         let time = |time: &DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Millis, true);
         let from = from.as_ref().map_or("an earlier drain".into(), time);
-        write!(f, "changes to {table} between {from} and {} may be missing, because {reason}; ", time(until))?;
+        write!(
+            f,
+            "changes to table \"{table}\" between {from} and {} may be missing, because {reason}; ",
+            time(until)
+        )?;
         write!(f, "its rows were sent again in their place")
     }
 }
@@ -75,13 +82,17 @@ impl Run {
         rows.iter().map(|[_, run]| from_json(StateTable::Runs, run)).collect()
     }
 
+    /// Stores this run, deletes the oldest beyond those that are kept, and counts the run in `consumer`.
     pub fn log(&self, state_store: &mut dyn StateStore, consumer: &mut Consumer) -> Result<()> {
         let logged = Consumer { runs: consumer.runs + 1, ..consumer.clone() };
-        let (name, number) = (logged.is("consumer"), logged.runs);
+        let name = logged.is("consumer");
+        let number = logged.runs;
         let writes = [
             Write::delete(StateTable::Runs, [name.clone(), ("number", (number - KEPT).into())]),
             Write::insert(StateTable::Runs, [name, ("number", number.into()), ("run", to_json(self))]),
         ];
-        logged.commit(state_store, &writes).map(|()| *consumer = logged)
+        logged.commit(state_store, &writes)?;
+        *consumer = logged;
+        Ok(())
     }
 }

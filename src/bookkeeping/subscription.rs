@@ -8,43 +8,48 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::consumer::named;
-use super::{Capture, Field, StateTable, Write, among, from_json, read, to_json};
-use crate::dialect::{Purger, StateStore};
+use super::Capture;
+use super::rows::{among, from_json, named, read, to_json};
+use crate::dialect::{Among, Field, Purger, StateStore, StateTable, Write};
 use crate::model::{Acknowledged, ChangeRange, ChangeTable};
 
-/// One consumer's claim on one table.
+/// One consumer's subscription to one table.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Subscription {
     pub consumer: String,
     pub capture: i64,
-    /// Another consumer came first, so changes since `install` may be gone.
+    /// Another consumer subscribed first, so changes since `install` may have been purged already.
     pub later: bool,
-    /// How often a resend was asked for this consumer alone.
+    /// How many times a resend was requested for this consumer alone.
     pub resends: i64,
     /// Why the destination refused the table the last time, if it did.
     pub rejected: String,
-    /// By the stem of each change table.
+    /// The changes that this consumer has and another still lacks, by the base name of each change table.
     acknowledged: BTreeMap<String, Acknowledged>,
 }
 
 impl Subscription {
-    /// Of one consumer, by capture.
+    /// The subscriptions of one consumer, by capture id.
     pub fn of(source: &mut dyn StateStore, consumer: &str) -> Result<BTreeMap<i64, Self>> {
         Ok(Self::load(source, named("consumer", consumer))?.into_iter().map(|own| (own.capture, own)).collect())
     }
 
-    /// Of every consumer, to these captures or to all.
+    /// Every consumer's subscriptions to `captures`, or to all captures.
     pub fn to(source: &mut dyn StateStore, captures: Option<&[i64]>) -> Result<Vec<Self>> {
         Self::load(source, among("capture", captures))
     }
 
-    fn load(source: &mut dyn StateStore, among: Option<(&'static str, Vec<Field>)>) -> Result<Vec<Self>> {
+    fn load(source: &mut dyn StateStore, among: Among) -> Result<Vec<Self>> {
         let columns = ["consumer", "capture", "later", "resends", "rejected", "taken"];
         let subscription = |[consumer, capture, later, resends, rejected, acknowledged]: [String; 6]| {
-            let (capture, resends, acknowledged) =
-                (capture.parse()?, resends.parse()?, from_json(StateTable::Positions, &acknowledged)?);
-            Ok(Self { consumer, capture, later: later == "1", resends, rejected, acknowledged })
+            Ok(Self {
+                consumer,
+                capture: capture.parse()?,
+                later: later == "1",
+                resends: resends.parse()?,
+                rejected,
+                acknowledged: from_json(StateTable::Positions, &acknowledged)?,
+            })
         };
         read(source, StateTable::Positions, columns, among)?.into_iter().map(subscription).collect()
     }
@@ -53,7 +58,8 @@ impl Subscription {
         self.acknowledged.get(&change_table.stem()).unwrap_or(Acknowledged::NOTHING)
     }
 
-    /// Makes `capture` read as it does for this consumer.
+    /// Changes `capture` to how this consumer sees it: with its own resends, and with a snapshot if it subscribed
+    /// later.
     pub fn adjust(&self, capture: &mut Capture) {
         capture.resends += self.resends;
         capture.settings.no_snapshot &= !self.later;
@@ -74,41 +80,47 @@ impl Subscription {
         Ok(())
     }
 
-    /// Records that `consumer` has the rows of `ranges`, and purges those that all have. Must run in a transaction.
+    /// Records that `consumer` has the rows of `ranges`, and purges the rows that every consumer now has. Must run in a
+    /// transaction.
     pub fn release(state_store: &mut dyn Purger, consumer: &str, ranges: &[ChangeRange]) -> Result<()> {
         let captures = lock(state_store, ranges.iter().map(|range| range.capture))?;
         if captures.is_empty() {
             return Ok(());
         }
         let before = Self::to(state_store, Some(&captures))?;
-        let (mut after, mut spent) = (before.clone(), Vec::new());
+        let mut after = before.clone();
+        let mut purgeable = Vec::new();
         for range in ranges {
-            let (mut own, mut others) = (None, Vec::new());
+            let mut own = None;
+            let mut others = Vec::new();
             for subscription in after.iter_mut().filter(|subscription| subscription.capture == range.capture) {
                 let acknowledged = subscription.acknowledged.entry(range.change_table.clone()).or_default();
                 if subscription.consumer == consumer { own = Some(acknowledged) } else { others.push(acknowledged) }
             }
-            spent.extend(own.and_then(|own| own.share(range, &mut others)));
+            purgeable.extend(own.and_then(|own| own.share(range, &mut others)));
         }
-        state_store.purge(&spent)?;
-        after
-            .iter_mut()
-            .for_each(|subscription| subscription.acknowledged.retain(|_, acknowledged| !acknowledged.is_empty()));
+        state_store.purge(&purgeable)?;
+        for subscription in &mut after {
+            subscription.acknowledged.retain(|_, acknowledged| !acknowledged.is_empty());
+        }
         let changed = after.iter().zip(&before).filter(|(after, before)| after != before);
         state_store.write(&changed.map(|(after, _)| after.set([("taken", to_json(&after.acknowledged))])).collect_vec())
     }
 
-    /// Ends it, and purges what stayed for its sake alone. Must run in a transaction.
+    /// Ends the subscription, and purges the changes that were kept for it alone. Must run in a transaction.
     pub fn cancel(&self, state_store: &mut dyn Purger, capture: &Capture) -> Result<()> {
         lock(state_store, [self.capture].into_iter())?;
         state_store.write(&[Write::delete(StateTable::Positions, self.key())])?;
         let Some(other) = Self::to(state_store, Some(&[self.capture]))?.pop() else { return Ok(()) };
-        let ranges = capture.trusted().flat_map(|held| other.acknowledged(held).ranges(self.capture, &held.stem()));
+        let ranges = capture
+            .trusted()
+            .flat_map(|change_table| other.acknowledged(change_table).ranges(self.capture, &change_table.stem()));
         state_store.write(&[other.set([("taken", "{}".into())])])?;
         Self::release(state_store, &other.consumer, &ranges.collect_vec())
     }
 
-    /// Pending changes that were rejected are passed over, unless the destination `can_take` them now.
+    /// Asks for a new snapshot for this consumer alone. Pending changes that the destination rejected are skipped,
+    /// unless it `can_take` them now.
     pub fn request_resend(&self, can_take: bool) -> Write {
         let rejected = can_take.then(|| ("rejected", "".into()));
         self.set([("resends", (self.resends + 1).into())].into_iter().chain(rejected).collect_vec())
@@ -127,7 +139,7 @@ impl Subscription {
     }
 }
 
-/// Returns the captures in the order of locking, which is the same for all.
+/// Locks the captures' rows in order of id, so that two drains cannot deadlock. Returns the ids in that order.
 fn lock(state_store: &mut dyn StateStore, captures: impl Iterator<Item = i64>) -> Result<Vec<i64>> {
     let captures = captures.sorted().dedup().collect_vec();
     let touch =

@@ -10,18 +10,18 @@ use itertools::Itertools;
 
 use crate::bookkeeping::Settings;
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::{Grant, Installer};
+use crate::dialect::{Grant, TriggerCatalog, TriggerDdl};
 use crate::model::{CapturedSchema, TableName};
 
-/// What the roles hold before the install.
+/// The rights that the roles hold before the install.
 pub(super) struct Grants {
     held: HashMap<(String, TableName), Vec<Grant>>,
-    /// Names the roles that read an excluded column by a right of their own.
+    /// A warning for each role that can read an excluded column by a right that rowtap did not give.
     pub risks: Vec<String>,
 }
 
 impl Grants {
-    pub fn read(source: &mut dyn Installer, roles: &[String]) -> Result<Self> {
+    pub fn read(source: &mut dyn TriggerCatalog, roles: &[String]) -> Result<Self> {
         let mut held: HashMap<_, Vec<_>> = HashMap::new();
         for role in roles {
             for grant in source.grants(role)? {
@@ -35,18 +35,18 @@ impl Grants {
         self.held.get(&(role.to_owned(), table.clone())).map_or(&[], Vec::as_slice)
     }
 
-    /// The first release granted whole tables and kept no record of it. Its `roles` are taken to have their SELECT
-    /// from it, unless they can write the table too.
+    /// The first release granted whole tables, and kept no record of having done so. So assume that each of `roles` got
+    /// its SELECT from rowtap, unless the role can write to the table too.
     pub fn infer_readers(&self, roles: &[String], settings: &mut Settings) {
         let writes = |grant: &Grant| matches!(&*grant.privilege, "INSERT" | "UPDATE" | "DELETE");
         let inferred = roles.iter().filter(|role| !self.of(role, &settings.table).iter().any(writes));
         settings.readers = settings.readers.iter().chain(inferred).unique().cloned().collect();
     }
 
-    /// The statements after which `role` reads what `captured_schema` captures. `settings` record that it got this from rowtap.
+    /// The statements that let `role` read the captured columns. Records in `settings` that rowtap gave the right.
     pub fn select(
         &mut self,
-        source: &dyn Installer,
+        source: &dyn TriggerDdl,
         role: &str,
         captured_schema: &CapturedSchema,
         settings: &mut Settings,
@@ -54,7 +54,8 @@ impl Grants {
         let selects = self.of(role, &captured_schema.table).iter().filter(|grant| grant.privilege == "SELECT");
         let mut whole = selects.clone().any(|grant| grant.column.is_none());
         let mut columns = selects.filter_map(|grant| grant.column.clone()).collect_vec();
-        let (table, grantee) = (source.qualified(&captured_schema.table), source.grantee(role));
+        let table = source.qualified(&captured_schema.table);
+        let grantee = source.grantee(role);
         let too_wide = !captured_schema.hidden.is_empty()
             && (whole || columns.iter().any(|name| captured_schema.hidden.contains(name)));
         let is_reader = settings.readers.iter().any(|reader| reader == role);
@@ -62,15 +63,16 @@ impl Grants {
 
         let mut statements = Vec::new();
         if too_wide && is_reader && whole {
-            // This takes its rights on single columns too.
-            statements.push(format!("REVOKE SELECT ON {table} FROM {grantee}"));
-            (whole, columns) = (false, Vec::new());
+            // Revoking SELECT on the table also revokes it on single columns.
+            statements.push(sql!("REVOKE SELECT ON {table} FROM {grantee}").to_string());
+            whole = false;
+            columns.clear();
         } else if too_wide && is_reader {
             let hidden = columns.iter().filter(|name| captured_schema.hidden.contains(name)).collect_vec();
-            statements.push(format!("REVOKE {} ON {table} FROM {grantee}", select(&hidden)));
+            statements.push(sql!("REVOKE {} ON {table} FROM {grantee}", select(&hidden)).to_string());
         } else if too_wide {
             self.risks.push(format!(
-                "{role} can read excluded columns of {} by a right that rowtap did not give; to end that, run \
+                "role \"{role}\" can read excluded columns of table \"{}\" by a right that rowtap did not give; to end that, run \
                  `REVOKE SELECT ON {table} FROM {grantee}`, and then install with --grant again",
                 captured_schema.table
             ));
@@ -81,9 +83,9 @@ impl Grants {
         let lacking =
             captured_schema.captured().map(|column| &column.name).filter(|name| !columns.contains(name)).collect_vec();
         if !whole && captured_schema.hidden.is_empty() {
-            statements.push(format!("GRANT SELECT ON {table} TO {grantee}"));
+            statements.push(sql!("GRANT SELECT ON {table} TO {grantee}").to_string());
         } else if !whole && !lacking.is_empty() {
-            statements.push(format!("GRANT {} ON {table} TO {grantee}", select(&lacking)));
+            statements.push(sql!("GRANT {} ON {table} TO {grantee}", select(&lacking)).to_string());
         }
         statements
     }

@@ -1,6 +1,7 @@
 //! Finds the tables and columns that the command line names.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
@@ -14,10 +15,11 @@ pub(super) struct Found<'a> {
     pub by_pattern: bool,
 }
 
-/// The names that an argument may mean.
+/// The tables among which an argument is looked up.
 pub(super) struct Names {
     pub tables: Vec<Listed>,
     implicit_schema: Option<String>,
+    /// What a message calls one of the tables.
     what: &'static str,
 }
 
@@ -26,7 +28,7 @@ impl Names {
         Ok(Self { tables: source.list()?, implicit_schema: source.implicit_schema(), what: "table" })
     }
 
-    /// These need not exist any more.
+    /// The captured tables `names`, which need not exist any more.
     pub fn installed<'a>(source: &mut dyn Catalog, names: impl Iterator<Item = &'a TableName>) -> Result<Self> {
         let all = Self::all(source)?;
         let on_path: HashSet<_> = all.tables.iter().filter(|table| table.on_path).map(|table| &table.name).collect();
@@ -39,7 +41,7 @@ impl Names {
         Ok(Self { tables: names.map(listed).collect(), implicit_schema: all.implicit_schema, what: "captured table" })
     }
 
-    /// With those of `names` that no table has any more.
+    /// Adds each of `names` that no table has any more.
     pub fn including(mut self, names: impl Iterator<Item = TableName>) -> Self {
         let present: HashSet<_> = self.tables.iter().map(|listed| listed.name.clone()).collect();
         let gone = names.filter(|name| !present.contains(name));
@@ -52,7 +54,8 @@ impl Names {
         self.find(argument).map_or_else(|_| self.matching(&words(argument, '.'), false), |found| found.tables)
     }
 
-    /// An exact match wins, then a unique match that ignores case. Among schemas, the engine's path decides.
+    /// An exact match wins, then a unique match that ignores case. If several schemas have the name, the engine's
+    /// search path decides.
     pub fn find(&self, argument: &str) -> Result<Found<'_>> {
         let dotted = words(argument, '.');
         let by_pattern = dotted.iter().any(Word::is_pattern);
@@ -61,16 +64,16 @@ impl Names {
         let Some(mut tables) =
             readings.into_iter().map(|(words, exactly)| self.matching(words, exactly)).find(|t| !t.is_empty())
         else {
-            ensure!(!by_pattern, "no {} matches the pattern {argument}", self.what);
+            ensure!(!by_pattern, "no {} matches the pattern \"{argument}\"", self.what);
             let wanted = dotted.last().map_or(argument, |word| &word.text);
             let nearest = nearest(wanted, &self.tables, |table| &table.name.name);
-            let hint = nearest.map_or(String::new(), |table| format!("; did you mean {}?", table.name));
-            bail!("there is no {} named {argument}{hint}", self.what);
+            let hint = nearest.map_or(String::new(), |table| format!("; did you mean \"{}\"?", table.name));
+            bail!("there is no {} named \"{argument}\"{hint}", self.what);
         };
         if !by_pattern && tables.len() > 1 {
-            let choices = tables.iter().map(|table| &table.name).join(" or ");
+            let choices = alternatives(tables.iter().map(|table| &table.name));
             tables.retain(|table| table.on_path);
-            ensure!(tables.len() == 1, "{argument} could be {choices}; give the name in full");
+            ensure!(tables.len() == 1, "\"{argument}\" could be {choices}; give the name in full");
         }
         Ok(Found { tables, by_pattern })
     }
@@ -94,16 +97,22 @@ pub(super) fn columns(table: &Table, word: &Word) -> Result<Vec<String>> {
         let found =
             table.columns.iter().map(|column| &column.name).filter(|name| word.matches(name, exactly)).collect_vec();
         if found.len() > 1 && !word.is_pattern() {
-            bail!("in {}, {} could be {}; spell it exactly", table.name, word.text, found.iter().join(" or "));
+            let choices = alternatives(found.iter());
+            bail!("in table \"{}\", \"{}\" could be {choices}; spell it exactly", table.name, word.text);
         } else if !found.is_empty() {
             return Ok(found.into_iter().cloned().collect());
         }
     }
     let nearest = nearest(&word.text, &table.columns, |column| &column.name);
-    let hint = nearest.map_or(String::new(), |column| format!("; did you mean {}?", column.name));
-    bail!("{} has no column named {}{hint}", table.name, word.text)
+    let hint = nearest.map_or(String::new(), |column| format!("; did you mean \"{}\"?", column.name));
+    bail!("table \"{}\" has no column named \"{}\"{hint}", table.name, word.text)
 }
 
+fn alternatives(names: impl Iterator<Item = impl Display>) -> String {
+    names.map(|name| format!("\"{name}\"")).join(" or ")
+}
+
+/// The choice whose name is most like `wanted`, if any is close enough to be a typing mistake.
 fn nearest<'a, T>(wanted: &str, choices: &'a [T], name: impl Fn(&T) -> &String) -> Option<&'a T> {
     let likeness = |choice| strsim::jaro_winkler(&wanted.to_lowercase(), &name(choice).to_lowercase());
     let (best, likeness) =
@@ -145,9 +154,9 @@ mod tests {
         assert_eq!(find("sales.*"), "sales.orders sales.Items");
         assert_eq!(
             find("public.ORDERS"),
-            "public.ORDERS could be public.orders or public.Orders; give the name in full"
+            r#""public.ORDERS" could be "public.orders" or "public.Orders"; give the name in full"#
         );
-        assert_eq!(find("itmes"), "there is no table named itmes; did you mean sales.Items?");
+        assert_eq!(find("itmes"), r#"there is no table named "itmes"; did you mean "sales.Items"?"#);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Tells of the faults that an earlier release installed, and that `install` mends.
+//! Warns of faults in the triggers and grants of an earlier release, which running `install` again repairs.
 
 use std::collections::BTreeMap;
 

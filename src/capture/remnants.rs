@@ -3,20 +3,28 @@
 use anyhow::Result;
 use itertools::Itertools;
 
+use super::removal;
 use crate::bookkeeping::Settings;
-use crate::dialect::{Installer, Trigger, Work};
+use crate::dialect::{Inspector, Trigger, TriggerDdl, Work};
 use crate::model::{CapturedSchema, ChangeTable, Table, TableName};
 
 pub(super) struct Remnants {
-    /// Oldest first. Their shapes have only what their names are made from.
+    /// Oldest first. Only the id and the table's name are filled in, which is enough to name each change table.
     change_tables: Vec<ChangeTable>,
     triggers: Vec<Trigger>,
 }
 
+/// A table's settings from before the restore.
+pub(super) struct Recovered {
+    pub settings: Settings,
+    /// The catalog had kept the settings. Otherwise only the hidden columns could be worked out.
+    pub complete: bool,
+}
+
 impl Remnants {
-    pub fn find(source: &mut dyn Installer) -> Result<Self> {
-        let change_table = |stem: &String| {
-            let (id, hint) = stem.strip_prefix("changes_")?.split_once('_')?;
+    pub fn find(source: &mut dyn Inspector) -> Result<Self> {
+        let change_table = |base_name: &String| {
+            let (id, hint) = base_name.strip_prefix("changes_")?.split_once('_')?;
             Some(ChangeTable {
                 id: id.parse().ok()?,
                 captured_schema: CapturedSchema { table: TableName::bare(hint), ..CapturedSchema::default() },
@@ -29,50 +37,55 @@ impl Remnants {
 
     /// Each table that has triggers, with the change table that they write to.
     pub fn tables(&self) -> impl Iterator<Item = (&TableName, &ChangeTable)> {
-        // Only Postgres has a trigger for TRUNCATE, and there the others may be on children too.
+        // Only Postgres has a TRUNCATE trigger. It is tried first, since the INSERT trigger may be on child tables too.
         let host = |change_table: &ChangeTable| {
             let names = ["truncate", "insert"].map(|role| change_table.trigger_name(role));
             names.iter().find_map(|name| self.triggers.iter().find(|trigger| trigger.name == *name))
         };
-        let hosted = self.change_tables.iter().rev().filter_map(move |held| Some((&host(held)?.on, held)));
+        let hosted = self
+            .change_tables
+            .iter()
+            .rev()
+            .filter_map(move |change_table| Some((&host(change_table)?.on, change_table)));
         hosted.unique_by(|(table, _)| *table)
     }
 
-    /// The settings of each of those tables, as far as the catalog has them, and whether it has them all.
-    pub fn settings(&self, source: &mut dyn Installer) -> Result<Vec<(Settings, bool)>> {
+    /// Recovers the settings of each table that has triggers, as far as the catalog shows them.
+    pub fn settings(&self, source: &mut dyn Inspector) -> Result<Vec<Recovered>> {
         let mut recovered = Vec::new();
         for (name, change_table) in self.tables() {
             let Some(table) = source.describe_few(std::slice::from_ref(name))?.pop() else { continue };
             let kept =
                 source.kept_settings(change_table)?.and_then(|kept| serde_json::from_str::<Settings>(&kept).ok());
-            let (whole, mut settings) = (kept.is_some(), Settings { table: name.clone(), ..kept.unwrap_or_default() });
+            let complete = kept.is_some();
+            let mut settings = Settings { table: name.clone(), ..kept.unwrap_or_default() };
             // Any column that the triggers do not log may be an excluded one, perhaps under a new name.
-            if !whole || !settings.hidden().is_empty() {
-                let slots = source.describe_few(&[own_name(change_table, name)])?;
-                let unlogged = unlogged(&table, &slots).filter(|name| !settings.excluded.contains(name));
+            if !complete || !settings.hidden().is_empty() {
+                let described = source.describe_few(&[own_name(change_table, name)])?;
+                let unlogged = unlogged(&table, &described).filter(|name| !settings.excluded.contains(name));
                 settings.withheld = unlogged.collect();
             }
-            recovered.push((settings, whole));
+            recovered.push(Recovered { settings, complete });
         }
         Ok(recovered)
     }
 
-    /// Removes them all, and the empty bookkeeping.
-    pub fn removal(&self, source: &dyn Installer) -> Result<Vec<Work>> {
+    /// Drops every trigger and change table, and the empty state store.
+    pub fn removal(&self, source: &dyn TriggerDdl) -> Result<Vec<Work>> {
         let mut triggers = self.triggers.iter().cloned().into_group_map_by(|trigger| ChangeTable::id_in(&trigger.name));
         let mut works = Vec::new();
         for change_table in &self.change_tables {
             let own = triggers.remove(&Some(change_table.id)).unwrap_or_default();
-            works.push(super::uninstall::retirement(source, &own, [change_table].into_iter())?);
+            works.push(removal::drop_objects(source, &own, [change_table].into_iter())?);
         }
         let strays = triggers.into_values().concat();
-        let last = super::uninstall::retirement(source, &strays, [].into_iter())?;
+        let last = removal::drop_objects(source, &strays, [].into_iter())?;
         works.push(Work { drop: source.drop_bookkeeping()?, ..last });
         Ok(works)
     }
 }
 
-/// Where tables have schemas, rowtap's have one of their own. Elsewhere they have a prefix.
+/// A change table's full name: in the schema `rowtap` on engines that have schemas, and elsewhere with a prefix.
 fn own_name(change_table: &ChangeTable, captured: &TableName) -> TableName {
     match captured.schema {
         Some(_) => TableName { schema: Some("rowtap".into()), name: change_table.stem() },
@@ -80,10 +93,12 @@ fn own_name(change_table: &ChangeTable, captured: &TableName) -> TableName {
     }
 }
 
-/// The columns of `table` that its change table may lack. A slot's name has only a hint of its column's.
+/// The columns of `table` that its change table may lack. A log column's name has only a shortened form of the source
+/// column's name, so columns with the same short form are counted.
 fn unlogged<'a>(table: &'a Table, change_table: &[Table]) -> impl Iterator<Item = String> + use<'a> {
-    let slots = change_table.iter().flat_map(|held| &held.columns);
-    let logged = slots.filter_map(|slot| ChangeTable::hint_in(&slot.name)).map(str::to_owned).counts();
+    let log_columns = change_table.iter().flat_map(|change_table| &change_table.columns);
+    let logged =
+        log_columns.filter_map(|log_column| ChangeTable::hint_in(&log_column.name)).map(str::to_owned).counts();
     let alike = table.columns.iter().map(|column| ChangeTable::hint(&column.name)).counts();
     let is_unlogged = move |name: &String| logged.get(&ChangeTable::hint(name)) < alike.get(&ChangeTable::hint(name));
     table.columns.iter().map(|column| column.name.clone()).filter(is_unlogged)

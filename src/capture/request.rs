@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::naming::{self, Names};
@@ -30,13 +31,13 @@ pub struct InstallRequest {
     pub no_snapshot: bool,
     /// The plan will only be printed.
     pub dry_run: bool,
-    /// Only the plan's differences are wanted, which takes no right to run it.
+    /// Only the plan's differences are wanted, so the user needs no right to run the plan.
     pub check: bool,
-    /// The tables of the file of settings. They are the ones to install unless others are named.
+    /// The tables of `rowtap.toml`. They are installed unless the command line names others.
     pub declared: BTreeMap<String, Declared>,
 }
 
-/// One table in the file of settings. Leaving a setting out undoes nothing.
+/// One table in `rowtap.toml`. Removing a setting from the file does not undo it in the database.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Declared {
@@ -63,17 +64,28 @@ pub(super) struct Edits {
     no_snapshot: bool,
 }
 
+/// How a table came to be selected.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Chosen {
+    /// By `--all` or a pattern. A table that cannot be captured is skipped.
+    #[default]
+    Implicitly,
+    /// By its own name. A table that cannot be captured fails the install.
+    ByName,
+}
+
+/// The tables that an install is about.
 #[derive(Default)]
 pub(super) struct Selection {
-    /// Each table, and whether it was named rather than matched.
-    pub tables: BTreeMap<TableName, bool>,
+    pub tables: BTreeMap<TableName, Chosen>,
     pub skipped: BTreeMap<TableName, String>,
     pub edits: BTreeMap<TableName, Edits>,
-    /// The tables that the file of settings has.
+    /// The selected tables that `rowtap.toml` lists.
     pub declared: BTreeSet<TableName>,
 }
 
 impl InstallRequest {
+    /// The command line selects no table.
     pub(super) fn is_bare(&self) -> bool {
         self.tables.is_empty() && !self.all
     }
@@ -81,18 +93,22 @@ impl InstallRequest {
     pub(super) fn select(&self, source: &mut dyn Catalog, installed: &BTreeSet<TableName>) -> Result<Selection> {
         let names = Names::all(source)?;
         let mut selection = Selection::default();
-        let mut chosen: Vec<_> = names.tables.iter().filter(|_| self.all).map(|listed| (listed, false)).collect();
+        let mut chosen: Vec<_> =
+            names.tables.iter().filter(|_| self.all).map(|listed| (listed, Chosen::Implicitly)).collect();
         for argument in self.tables.iter().chain(self.declared.keys().filter(|_| self.is_bare())) {
             let found = names.find(argument)?;
-            chosen.extend(found.tables.iter().map(|listed| (*listed, !found.by_pattern)));
+            let how = if found.by_pattern { Chosen::Implicitly } else { Chosen::ByName };
+            chosen.extend(found.tables.iter().map(|listed| (*listed, how)));
         }
-        for (listed, named) in chosen {
+        for (listed, how) in chosen {
+            let named = how == Chosen::ByName;
             match (&listed.unfit, &listed.covered) {
-                (Some(what), _) if named => bail!("{} is {what}; name the tables that hold its rows", listed.name),
+                (Some(what), _) if named => bail!("\"{}\" is {what}; name the tables that hold its rows", listed.name),
                 (Some(reason), _) | (None, Some(reason)) if !named && !installed.contains(&listed.name) => {
                     selection.skipped.insert(listed.name.clone(), format!("it is {reason}"));
                 }
-                _ => *selection.tables.entry(listed.name.clone()).or_default() |= named,
+                _ if named => _ = selection.tables.insert(listed.name.clone(), Chosen::ByName),
+                _ => _ = selection.tables.entry(listed.name.clone()).or_default(),
             }
         }
         selection.skipped.retain(|name, _| !selection.tables.contains_key(name));
@@ -108,10 +124,13 @@ impl InstallRequest {
 
         let mut edit = |flag: &str, table: &str, change: &dyn Fn(&mut Edits)| {
             let found = names.find(table)?;
-            ensure!(!found.by_pattern, usage(format!("{flag} takes one table's name, not the pattern {table}")));
+            ensure!(!found.by_pattern, usage(format!("{flag} takes one table's name, not the pattern \"{table}\"")));
             let name = &found.tables[0].name;
-            let known = installed.contains(name) || selection.tables.contains_key(name);
-            ensure!(known, "{flag} names {name}, which is not captured; add it to the tables to install");
+            let is_captured = installed.contains(name) || selection.tables.contains_key(name);
+            ensure!(
+                is_captured,
+                "{flag} names table \"{name}\", which is not captured; add it to the tables to install"
+            );
             change(selection.edits.entry(name.clone()).or_default());
             Ok(())
         };
@@ -125,14 +144,15 @@ impl InstallRequest {
         }
         for argument in &self.keys {
             let [table, columns] = word::split(argument, '=')[..] else {
-                bail!(usage(format!("--key takes TABLE=COLUMN or TABLE=COLUMN,COLUMN, not {argument}")));
+                bail!(usage(format!("--key takes TABLE=COLUMN or TABLE=COLUMN,COLUMN, not \"{argument}\"")));
             };
             edit("--key", table, &|edits| edits.key = Some(word::words(columns, ',')))?;
         }
         for argument in &self.filters {
             let table = word::split(argument, '=')[0];
             let condition = argument.trim_start()[table.len()..].trim_start().strip_prefix('=');
-            let condition = condition.ok_or_else(|| usage(format!("--where takes TABLE=CONDITION, not {argument}")))?;
+            let condition =
+                condition.ok_or_else(|| usage(format!("--where takes TABLE=CONDITION, not \"{argument}\"")))?;
             edit("--where", table, &|edits| edits.filter = Some(condition.to_owned()))?;
         }
         Ok(selection)
@@ -144,12 +164,12 @@ fn table_and_column<'a>(flag: &str, argument: &'a str) -> Result<(String, &'a st
     let (column, table) = pieces
         .split_last()
         .filter(|(_, table)| !table.is_empty())
-        .ok_or_else(|| usage(format!("{flag} takes TABLE.COLUMN, not {argument}")))?;
+        .ok_or_else(|| usage(format!("{flag} takes TABLE.COLUMN, not \"{argument}\"")))?;
     Ok((table.join("."), column))
 }
 
 impl Edits {
-    /// Adds what the file of settings says.
+    /// Adds the settings that `rowtap.toml` gives the table.
     pub fn declare(&mut self, declared: &Declared) {
         let column = |name: &String| word::words(name, '\0');
         self.exclude.extend(declared.exclude.iter().flat_map(column));
@@ -158,32 +178,39 @@ impl Edits {
         self.no_snapshot |= declared.snapshot == Some(false);
     }
 
-    /// What `settings` have that these do not ask for.
+    /// Describes each of `settings` that these edits do not ask for.
     pub fn surplus(&self, table: &Table, settings: &Settings) -> Vec<String> {
         let unasked =
             |name: &&String| table.column(name).is_some() && !self.exclude.iter().any(|word| word.matches(name, false));
-        let excluded = settings.excluded.iter().filter(unasked).map(|name| format!("excludes {name}"));
+        let excluded = settings.excluded.iter().filter(unasked).map(|name| format!("excludes column \"{name}\""));
         let key =
-            settings.key.as_ref().filter(|_| self.key.is_none()).map(|key| format!("has the key {}", key.join(", ")));
-        let filter =
-            settings.filter.as_ref().filter(|_| self.filter.is_none()).map(|filter| format!("has the filter {filter}"));
+            settings.key.as_ref().filter(|_| self.key.is_none()).map(|key| format!("has the key ({})", key.join(", ")));
+        let filter = settings
+            .filter
+            .as_ref()
+            .filter(|_| self.filter.is_none())
+            .map(|filter| format!("has the filter `{filter}`"));
         excluded.chain(key).chain(filter).collect()
     }
 
     pub fn apply(&self, source: &mut dyn Catalog, table: &Table, settings: &mut Settings) -> Result<()> {
-        let (excluded, included) = (self.restrict(table, settings)?, columns(table, &self.include)?);
+        let excluded = self.restrict(table, settings)?;
+        let included = columns(table, &self.include)?;
         settings.no_snapshot |= self.no_snapshot;
         if let Some(both) = excluded.iter().find(|name| included.contains(name)) {
-            bail!(usage(format!("column {both} of {} is both excluded and included; choose one", table.name)));
+            bail!(usage(format!(
+                "column \"{both}\" of table \"{}\" is both excluded and included; choose one",
+                table.name
+            )));
         }
         settings.withheld.retain(|name| !included.contains(name));
         settings.excluded.retain(|name| !included.contains(name));
         if let Some(key) = &self.key {
-            let key = itertools::Itertools::unique(columns(table, key)?.into_iter()).collect::<Vec<_>>();
-            let checked = settings.key.as_ref() == Some(&key) || table.index_on(&key).is_some();
+            let key = columns(table, key)?.into_iter().unique().collect_vec();
+            let known_unique = settings.key.as_ref() == Some(&key) || table.index_on(&key).is_some();
             ensure!(
-                checked || source.is_unique(&table.name, &key)?,
-                "two rows of {} have the same ({}); give --key columns that tell all rows apart",
+                known_unique || source.is_unique(&table.name, &key)?,
+                "two rows of table \"{}\" have the same ({}); give --key columns that tell all rows apart",
                 table.name,
                 key.join(", ")
             );
@@ -193,14 +220,14 @@ impl Edits {
         for name in excluded {
             ensure!(
                 !settings.key.as_ref().or(primary).is_some_and(|key| key.contains(&name)),
-                "{name} is in the key of {}, so it cannot be excluded; name another key with --key",
+                "column \"{name}\" is in the key of table \"{}\", so it cannot be excluded; name another key with --key",
                 table.name
             );
         }
         Ok(())
     }
 
-    /// Applies the exclusions and the filter. Returns the columns that those exclusions name, unless they are known.
+    /// Applies the exclusions and the filter. Returns the columns named by exclusions that `settings` did not have yet.
     pub fn restrict(&self, table: &Table, settings: &mut Settings) -> Result<Vec<String>> {
         // An excluded column may have been dropped since.
         let new =

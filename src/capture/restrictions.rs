@@ -1,18 +1,18 @@
-//! What `rowtap.toml` keeps from consumers.
+//! Enforces the exclusions and filters of `rowtap.toml`.
 //!
 //! Only `install` changes what is captured. So a table whose capture lacks one of the file's exclusions, or its filter,
-//! is held back until `install` has run, and a table that is not captured is read under them.
+//! is held back until `install` has run. A table that is not captured is read with the file's restrictions applied.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use super::CaptureHealth;
 use super::naming::Names;
 use super::request::{Declared, Edits};
+use super::{CaptureHealth, Verdict, settings};
 use crate::bookkeeping::{Capture, Format, Settings};
-use crate::dialect::Inspector;
-use crate::model::{Table, TableName};
+use crate::dialect::{Catalog, Inspector};
+use crate::model::{ChangeTable, Table, TableName};
 
 #[derive(Default)]
 pub struct Restrictions(BTreeMap<TableName, Edits>);
@@ -36,15 +36,15 @@ impl Restrictions {
     }
 
     /// `settings`, with the file's exclusions and filter for `table`.
-    pub(super) fn applied(&self, table: &Table, settings: &Settings) -> Result<Settings> {
+    fn applied(&self, table: &Table, settings: &Settings) -> Result<Settings> {
         let mut settings = settings.clone();
         if let Some(edits) = self.0.get(&settings.table) {
-            edits.restrict(table, &mut settings).context("rowtap.toml does not fit it")?;
+            edits.restrict(table, &mut settings).context("its settings in rowtap.toml cannot be applied")?;
         }
         Ok(settings)
     }
 
-    /// How delivering the surveyed table would go against the file, if it would, and the remedy.
+    /// If delivering the table would break the file's restrictions, says how, and gives the remedy.
     pub fn breach(&self, health: &CaptureHealth) -> Option<String> {
         let installed = Settings { table: health.capture.name().clone(), ..health.settings.clone() };
         self.0.get(&installed.table)?;
@@ -57,7 +57,7 @@ impl Restrictions {
         };
         let hidden = installed.hidden();
         let cause = match wanted.excluded.iter().find(|name| !hidden.contains(name)) {
-            Some(column) => format!("excludes its column {column}, which is still captured"),
+            Some(column) => format!("excludes its column \"{column}\", which is still captured"),
             None if wanted.filter.is_some() && wanted.filter != installed.filter => {
                 "has a filter for it that is not installed".into()
             }
@@ -66,10 +66,28 @@ impl Restrictions {
         Some(format!("rowtap.toml {cause}, so its changes stay in the source; run `rowtap install` with that file"))
     }
 
-    /// Keeps the table from being read if that would go against the file.
+    /// Marks the capture as broken if delivering the table would break the file's restrictions.
     pub fn enforce(&self, health: &mut CaptureHealth) {
         if let Some(reason) = self.breach(health) {
-            (health.verdict, health.sound) = (super::Verdict::Broken(reason), false);
+            health.verdict = Verdict::Broken(reason);
+            health.sound = false;
         }
+    }
+}
+
+impl CaptureHealth {
+    /// Describes a table that has no triggers as if it were captured, with no settings but `restrictions`.
+    pub fn uncaptured(
+        source: &mut dyn Catalog,
+        name: &TableName,
+        restrictions: &Restrictions,
+    ) -> Result<CaptureHealth> {
+        let table = source.describe_few(std::slice::from_ref(name))?.pop().context("it is not a table")?;
+        let settings = restrictions.applied(&table, &Settings { table: name.clone(), ..Settings::default() })?;
+        let captured_schema = settings::schema_to_capture(&settings, &table, &[])?;
+        let change_tables = vec![ChangeTable { id: 0, captured_schema: captured_schema.clone() }];
+        let capture = Capture { id: 0, settings, resends: 0, sound_from: 0, change_tables };
+        let health = Self::unjudged(capture, Vec::new());
+        Ok(CaptureHealth { table: Some(table), wanted: Some(captured_schema), ..health })
     }
 }

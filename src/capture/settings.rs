@@ -1,23 +1,29 @@
-//! Carries a DBA's settings over to a table whose columns have changed, and derives the shape to capture.
+//! Carries a DBA's settings over to a table whose columns have changed, and derives the schema to capture.
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use crate::bookkeeping::Settings;
-use crate::fault::{Usage, usage};
 use crate::filter::Filter;
 use crate::model::{CapturedSchema, Column, Table};
 
-/// `settings` were written for the columns `then`. Returns them for `table`, where `same_table` says that it
-/// is still the table that had those columns.
+/// Whether a table is the very one that was captured.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Identity {
+    SameTable,
+    /// The table may have been dropped and created again, so its column ids prove nothing.
+    MaybeRecreated,
+}
+
+/// Translates `settings`, which were written for the columns `then`, to the columns that `table` has now.
 ///
 /// An excluded name stays excluded, so that a column which takes it over is excluded too.
-pub(super) fn follow(settings: &Settings, then: &[Column], table: &Table, same_table: bool) -> Settings {
+pub(super) fn follow(settings: &Settings, then: &[Column], table: &Table, identity: Identity) -> Settings {
     let now = &table.columns;
     let successor = |name: &str| -> Successor<'_> {
         match then.iter().position(|column| column.name == name) {
             None => Successor::Dropped,
-            Some(index) if same_table && then[index].id.is_some() => {
+            Some(index) if identity == Identity::SameTable && then[index].id.is_some() => {
                 now.iter().find(|column| column.id == then[index].id).map_or(Successor::Dropped, Successor::Column)
             }
             Some(index) => by_position(index, then, now),
@@ -53,30 +59,33 @@ enum Successor<'a> {
 /// What became of `then[index]`, when only names, types and order can tell.
 fn by_position<'a>(index: usize, then: &[Column], now: &'a [Column]) -> Successor<'a> {
     let name = &then[index].name;
-    let known = |column: &Column| then.iter().find(|old| old.name == column.name);
-    // It keeps its name, and nothing but drops happened ahead of it.
+    let old_namesake = |column: &Column| then.iter().find(|old| old.name == column.name);
+    // The column keeps its name, and the columns ahead of it were at most dropped.
     if let Some(place) = now.iter().position(|column| column.name == *name) {
         let mut earlier = then[..index].iter();
         if now[..place].iter().all(|column| earlier.any(|old| old.name == column.name)) {
             return Successor::Column(&now[place]);
         }
     }
-    // It alone has a new name. In the last place, that is also how a drop and an unrelated addition look.
+    // Only this column has a new name. That proves nothing for the last column, which may have been dropped and another
+    // added.
     let others_stay = || then.iter().zip(now).enumerate().all(|(i, (old, new))| i == index || old.name == new.name);
     if then.len() == now.len() && index + 1 < now.len() && others_stay() && then[index].declared == now[index].declared
     {
         return Successor::Column(&now[index]);
     }
-    // It could be any column that is new, retyped, or out of its old order.
+    // The successor could be any column that is new, retyped, or out of its old order.
     let old_order = then.iter().filter(|old| now.iter().any(|new| new.name == old.name));
-    let new_order = now.iter().filter(|new| known(new).is_some());
+    let new_order = now.iter().filter(|new| old_namesake(new).is_some());
     let moved = old_order.zip(new_order).filter(|(old, new)| old.name != new.name).map(|(_, new)| new).collect_vec();
-    let doubtful = |new: &&Column| known(new).is_none_or(|old| old.declared != new.declared) || moved.contains(new);
-    Successor::OneOf(now.iter().filter(doubtful).collect())
+    let is_candidate =
+        |new: &&Column| old_namesake(new).is_none_or(|old| old.declared != new.declared) || moved.contains(new);
+    Successor::OneOf(now.iter().filter(is_candidate).collect())
 }
 
-/// `earlier_key` is kept where several unique indexes would do.
-pub(super) fn captured_schema(settings: &Settings, table: &Table, earlier_key: &[String]) -> Result<CapturedSchema> {
+/// The columns, key and triggers with which to capture `table`. Where several unique indexes could be the key,
+/// `earlier_key` is preferred.
+pub(super) fn schema_to_capture(settings: &Settings, table: &Table, earlier_key: &[String]) -> Result<CapturedSchema> {
     if let Some(refusal) = &table.refusal {
         bail!("{refusal}");
     }
@@ -101,13 +110,13 @@ pub(super) fn captured_schema(settings: &Settings, table: &Table, earlier_key: &
         }
     };
     let captured = table.columns.iter().filter(|column| visible(&column.name)).cloned().collect_vec();
-    if let Some(Err(fault)) = settings.filter.as_ref().map(|filter| Filter::new(filter, &captured)) {
-        let message = format!(
-            "its filter does not work: {fault}; give another with `rowtap install --where {}=CONDITION`",
-            table.name.argument()
-        );
-        ensure!(!fault.is::<Usage>(), usage(&message));
-        bail!(message);
+    if let Some(filter) = &settings.filter
+        && let Err(fault) = Filter::parse(filter, &captured)
+    {
+        let table = table.name.argument();
+        return Err(fault.reported_as(format!(
+            "its filter does not work: {fault}; give another with `rowtap install --where {table}=CONDITION`"
+        )));
     }
     Ok(CapturedSchema {
         table: table.name.clone(),
@@ -144,7 +153,7 @@ mod tests {
     fn after(now: &str) -> (String, String) {
         let settings = Settings { excluded: vec!["secret".into()], ..Settings::default() };
         let table = Table { columns: columns(now), ..Table::default() };
-        let followed = follow(&settings, &columns("id secret v"), &table, true);
+        let followed = follow(&settings, &columns("id secret v"), &table, Identity::SameTable);
         (followed.excluded.join(" "), followed.withheld.join(" "))
     }
 

@@ -1,12 +1,14 @@
+//! The plan of an `uninstall`.
+
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::CaptureHealth;
 use super::remnants::Remnants;
-use super::run::{self, Script};
+use super::script::{self, Script};
+use super::{CaptureHealth, removal};
 use crate::bookkeeping::{Capture, Consumer, Format, Installation};
-use crate::dialect::{Installer, Trigger, Work};
-use crate::model::{ChangeTable, TableName};
+use crate::dialect::{Installer, TriggerDdl, Work};
+use crate::model::TableName;
 
 #[derive(Debug, Default)]
 pub struct UninstallRequest {
@@ -20,14 +22,14 @@ pub struct UninstallRequest {
 
 pub struct UninstallPlan {
     pub script: Script,
-    /// Each table, with the number of pending changes that go with it.
+    /// Each table, with the number of pending changes that will be discarded.
     pub tables: Vec<(TableName, u64)>,
 }
 
 impl UninstallPlan {
     pub fn new(source: &mut dyn Installer, request: &UninstallRequest) -> Result<Self> {
         if !request.dry_run {
-            run::exclude_others(source)?;
+            script::exclude_others(source)?;
         }
         if request.all && (request.force || request.dry_run) && matches!(Format::find(source)?, Installation::Empty) {
             let remnants = Remnants::find(source)?;
@@ -43,13 +45,17 @@ impl UninstallPlan {
         if !request.all {
             captures = super::installed(source, captures, &request.tables)?;
         }
-        let (mut works, mut tables) = (Vec::new(), Vec::new());
+        let mut works = Vec::new();
+        let mut tables = Vec::new();
         for health in CaptureHealth::check(source, captures)? {
-            tables.push((health.capture.name().clone(), super::status::backlog(source, &health, None)?.changes));
-            works.push(removal(source, &health)?);
+            let backlog = super::status::backlog(source, &health, None)?;
+            tables.push((health.capture.name().clone(), backlog.changes));
+            works.push(removal::drop_capture(source, &health)?);
         }
-        let pending =
-            tables.iter().filter(|(_, changes)| *changes > 0).map(|(name, changes)| format!("{name}: {changes}"));
+        let pending = tables
+            .iter()
+            .filter(|(_, changes)| *changes > 0)
+            .map(|(name, changes)| format!("{changes} in table \"{name}\""));
         let pending = pending.collect_vec().join(", ");
         if !pending.is_empty() && !request.force && !request.dry_run {
             bail!("changes are pending ({pending}); drain them first, or discard them with --force");
@@ -61,31 +67,7 @@ impl UninstallPlan {
         Ok(Self { script: Script::new(source, works)?, tables })
     }
 
-    pub fn run(&self, source: &mut dyn Installer) -> Result<()> {
+    pub fn run(&self, source: &mut dyn TriggerDdl) -> Result<()> {
         self.script.run(source)
     }
-}
-
-pub(super) fn removal(source: &dyn Installer, health: &CaptureHealth) -> Result<Work> {
-    let mut work = retirement(source, &health.triggers, health.capture.change_tables.iter())?;
-    work.drop_records.extend(health.capture.delete().iter().map(|write| source.inline(write)));
-    Ok(work)
-}
-
-/// Drops the triggers, and then the change tables.
-pub(super) fn retirement<'a>(
-    source: &dyn Installer,
-    triggers: &[Trigger],
-    change_tables: impl Iterator<Item = &'a ChangeTable>,
-) -> Result<Work> {
-    let mut work = Work {
-        locks: triggers.iter().map(|trigger| trigger.on.clone()).collect(),
-        drop_triggers: triggers.iter().map(|trigger| source.drop_trigger(trigger)).collect(),
-        ..Work::default()
-    };
-    for change_table in change_tables {
-        work.drop.extend(source.drop_change_table(change_table)?);
-        work.drop_records.push(source.inline(&Capture::delete_change_table(change_table)));
-    }
-    Ok(work)
 }

@@ -17,7 +17,7 @@ const USUAL_NAME: &str = "rowtap.toml";
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
-    /// The file's own, to which its paths are relative.
+    /// The folder that the file is in. Paths in the file are relative to it.
     #[serde(skip)]
     pub folder: PathBuf,
     pub source: Option<String>,
@@ -69,7 +69,8 @@ impl Config {
         Ok(Self { folder: path.parent().map(Into::into).unwrap_or_default(), ..config })
     }
 
-    /// The consumer that `flag` names, or else the file's only one, or else the default; with its settings.
+    /// The name and settings of the consumer that `flag` names, or else of the file's only consumer, or else of the
+    /// default one.
     pub fn take_consumer(&mut self, flag: Option<String>) -> Result<(String, ConsumerConfig)> {
         let only = self.consumers.keys().next().filter(|_| self.consumers.len() == 1).cloned();
         let name = Consumer::parse_name(&flag.or(only).unwrap_or(Consumer::DEFAULT.into()))?;

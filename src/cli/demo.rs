@@ -1,3 +1,5 @@
+//! `rowtap demo`: a scripted tour on a new SQLite file.
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +11,7 @@ use super::{Cli, Config, Exit};
 
 #[derive(Args)]
 pub struct Demo {
-    /// Where to put the shop and its changes. By default, a new temporary directory
+    /// The directory for the demo's databases and output. By default, a new temporary directory
     #[arg(value_name = "DIR")]
     directory: Option<PathBuf>,
 }
@@ -68,7 +70,10 @@ impl Demo {
             None => tempfile::Builder::new().prefix("rowtap-demo-").tempdir()?.keep(),
         };
         let place = shlex::try_quote(&directory.to_string_lossy())?.into_owned();
-        ensure!(!directory.join(SHOP).exists(), "{place} already has a {SHOP}; give the demo another directory");
+        ensure!(
+            !directory.join(SHOP).exists(),
+            "directory {place} already has a file \"{SHOP}\"; give the demo another directory"
+        );
         std::fs::create_dir_all(&directory)
             .and_then(|()| std::env::set_current_dir(&directory))
             .with_context(|| format!("cannot use {place}"))?;

@@ -10,35 +10,41 @@ use regex_lite::Regex;
 use rowtap::Address;
 use rowtap::destination::{Bucket, CopyOptions, Database, Destination, Directory, Exec, Mode, Stdout};
 use rowtap::drain::Unchosen;
-use rowtap::fault::{Usage, usage};
+use rowtap::fault::usage;
 use rowtap::format::{Compression, Encoding, Format};
 use rowtap::path::{read_text, within};
 
 use super::config::ConsumerConfig;
 use super::source::{log_in, parse_address, password};
 
+/// Every kind of destination, as a message lists them.
+const KINDS: &str = "a directory, s3://BUCKET/PREFIX, kafka://BROKER/PREFIX, a database (postgres://, mysql://, \
+                     mariadb:// or sqlserver://USER@HOST/DATABASE, or sqlite:PATH), - for standard output, or --exec \
+                     COMMAND in place of --to";
+
 #[derive(Args)]
 #[command(next_help_heading = "Database destination")]
 pub struct CopyArgs {
-    /// What the copy holds. By default, as before, or else mirror
+    /// What the copy holds. By default, the mode that the copy already has, or mirror for a new copy
     #[arg(long, value_enum)]
     mode: Option<Mode>,
-    /// Put every table in this schema
+    /// Put every copied table in this schema of the destination
     #[arg(long)]
     schema: Option<String>,
-    /// Start every table's name with this
+    /// Start the name of every copied table with this prefix
     #[arg(long)]
     prefix: Option<String>,
-    /// Take over a copy, a directory or a bucket's prefix that another source feeds, or tables that rowtap did not create
+    /// Take over a copy, a directory or a bucket's prefix that another source writes to, or tables that rowtap did not
+    /// create
     #[arg(long)]
     pub adopt: bool,
-    /// Keep a column as text or binary, from now on
+    /// Store a column as TYPE, which is text or binary, in this and later runs. May be repeated
     #[arg(long, value_name = "TABLE.COLUMN=TYPE")]
     store: Vec<String>,
-    /// Read the destination's password from this file. ROWTAP_TO_PASSWORD can hold it too
+    /// Read the destination's password from this file. Or set ROWTAP_TO_PASSWORD to the password itself
     #[arg(long, value_name = "FILE", conflicts_with = "to_password_command")]
     to_password_file: Option<PathBuf>,
-    /// Take the destination's password from what this shell command prints
+    /// Run this shell command, and use its output as the destination's password
     #[arg(long, value_name = "COMMAND")]
     to_password_command: Option<String>,
 }
@@ -46,21 +52,22 @@ pub struct CopyArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Files and streams")]
 pub struct StreamArgs {
-    /// Run this shell command for each batch, with the events on its input, and purge only if it exits 0
+    /// Run this shell command for each batch, with the events on its standard input. The batch counts as delivered only
+    /// if the command exits 0
     #[arg(long, value_name = "COMMAND")]
     exec: Option<String>,
-    /// By default, as before, or else jsonl
+    /// How events are written. By default, the format that this consumer last used, or else jsonl
     #[arg(long, value_enum)]
     format: Option<Format>,
-    /// By default, as before, or else none
+    /// How the output is compressed. By default, the compression that this consumer last used, or else none
     #[arg(long, value_enum)]
     compression: Option<Compression>,
-    /// A file of librdkafka's settings, one NAME=VALUE a line
+    /// Read librdkafka settings from this file, one NAME=VALUE on each line
     #[arg(long, value_name = "FILE")]
     kafka_config: Option<PathBuf>,
 }
 
-/// A consumer's `--to`, and its settings in the file that is in `folder`.
+/// Where a destination's settings come from: `--to`, and the consumer's section of the `rowtap.toml` in `folder`.
 pub struct Chosen<'a> {
     pub to: Option<String>,
     pub file: &'a ConsumerConfig,
@@ -68,18 +75,21 @@ pub struct Chosen<'a> {
 }
 
 impl Chosen<'_> {
-    /// With the folder to which it is relative.
+    /// The destination as it was written, and the folder to which it is relative.
     fn to(&self) -> Result<(&str, &Path)> {
-        let lacking = Usage("no destination; give --to, or name a --consumer that has one in rowtap.toml".into());
-        let in_file = self.file.to.as_deref().map(|to| (to, self.folder));
-        Ok(self.to.as_deref().map(|to| (to, Path::new(""))).or(in_file).ok_or(lacking)?)
+        match (&self.to, &self.file.to) {
+            (Some(to), _) => Ok((to, Path::new(""))),
+            (None, Some(to)) => Ok((to, self.folder)),
+            (None, None) => Err(usage("no destination; give --to, or name a --consumer that has one in rowtap.toml")),
+        }
     }
 
     pub fn database(&self, args: CopyArgs, timeout: Option<Duration>) -> Result<Database> {
-        let ((to, folder), file) = (self.to()?, self.file);
+        let (to, folder) = self.to()?;
+        let file = self.file;
         ensure!(
             Address::is_meant(to),
-            Usage("the destination must be a database; for a SQLite file, write sqlite:PATH".into())
+            usage("the destination must be a database; for a SQLite file, write sqlite:PATH")
         );
         let address = parse_address(to, folder, "the destination")?;
         let flags = password(Path::new(""), &args.to_password_file, &args.to_password_command);
@@ -110,7 +120,7 @@ impl Chosen<'_> {
         Database::new(address, options).map_err(usage)
     }
 
-    /// What neither a flag nor the file chooses.
+    /// Which of the format and the compression neither a flag nor the file chooses.
     pub fn unchosen(&self, stream: &StreamArgs) -> Unchosen {
         let format = stream.format.or(self.file.format).is_none();
         Unchosen { format, compression: stream.compression.or(self.file.compression).is_none() }
@@ -122,11 +132,12 @@ impl Chosen<'_> {
         stream: StreamArgs,
         timeout: Option<Duration>,
     ) -> Result<Box<dyn Destination>> {
-        let (format, compression) = (stream.format.or(self.file.format), stream.compression.or(self.file.compression));
+        let format = stream.format.or(self.file.format);
+        let compression = stream.compression.or(self.file.compression);
         let encoding = Encoding::new(format.unwrap_or_default(), compression.unwrap_or_default()).map_err(usage)?;
         ensure!(
             self.file.to.is_none() || self.file.exec.is_none(),
-            Usage("the consumer has both `to` and `exec`; keep one".into())
+            usage("the consumer has both `to` and `exec` in rowtap.toml; keep one")
         );
         let exec = stream.exec.or(self.file.exec.clone().filter(|_| self.to.is_none()));
         let for_a_copy = copy.mode.or(self.file.mode).is_some()
@@ -146,7 +157,7 @@ impl Chosen<'_> {
             None => match self.to()? {
                 ("-", _) => Box::new(Stdout::new(encoding).map_err(usage)?),
                 ("", _) => {
-                    bail!(Usage("the destination is empty; give a directory, a URL, or - for standard output".into()))
+                    bail!(usage(format!("the destination is empty; give {KINDS}")))
                 }
                 (url, _) if has_scheme(url, &["s3", "s3a"]) => Box::new(Bucket::new(url, encoding).map_err(usage)?),
                 (url, _) if to_kafka => {
@@ -155,17 +166,20 @@ impl Chosen<'_> {
                     let read = |path: PathBuf| read_text(&path).with_context(|| format!("cannot read {path:?}"));
                     kafka(url, &path.map(read).transpose()?.unwrap_or_default(), encoding).map_err(usage)?
                 }
+                (url, _) if has_unknown_scheme(url) => {
+                    bail!(usage(format!("the destination's URL has a scheme that rowtap does not know; give {KINDS}")))
+                }
                 (url, _) if Address::is_meant(url) => {
                     ensure!(
                         format.is_none() && compression.is_none(),
-                        Usage("--format and --compression are not for a database; leave them out".into())
+                        usage("--format and --compression are not for a database; leave them out")
                     );
                     return Ok(Box::new(self.database(copy, timeout)?));
                 }
                 (path, folder) => {
                     let root = within(folder, path);
                     if let Some(mistake) = mistake_in(path).filter(|_| !root.is_dir()) {
-                        bail!(Usage(mistake.into()));
+                        bail!(usage(mistake));
                     }
                     Box::new(Directory::new(root, encoding)?)
                 }
@@ -173,7 +187,7 @@ impl Chosen<'_> {
         };
         ensure!(
             !for_a_copy,
-            Usage("--mode, --schema, --prefix, --store and --to-password-… are for a database; leave them out".into())
+            usage("--mode, --schema, --prefix, --store and --to-password-… are for a database; leave them out")
         );
         ensure!(
             !adopt || destination.file_store().is_some(),
@@ -183,7 +197,8 @@ impl Chosen<'_> {
     }
 }
 
-/// Says what `path` was more likely meant as than a new directory. It may hold a password, so it is not repeated.
+/// If `path` looks like a mistake rather than a new directory, says what to write instead. The message does not repeat
+/// `path`, which may hold a password.
 fn mistake_in(path: &str) -> Option<&'static str> {
     static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
         let scheme = r"^(jdbc|postgres(ql)?|mysql|mariadb|mssql|sqlserver|sqlite3?|s3a?|kafka)(\+\w+)?(:|;?//)";
@@ -205,6 +220,16 @@ fn mistake_in(path: &str) -> Option<&'static str> {
         ),
         _ => None,
     }
+}
+
+/// Whether `url` is no database's address, and does not even name an engine. A faulty URL of an engine gets the more
+/// exact message of [`Address::parse`].
+fn has_unknown_scheme(url: &str) -> bool {
+    const ENGINES: [&str; 7] = ["postgres", "postgresql", "mysql", "mariadb", "mssql", "sqlserver", "sqlite"];
+    let Some((scheme, _)) = url.trim().split_once("://") else { return false };
+    // JDBC writes `jdbc:mysql`, and SQLAlchemy `mysql+pymysql`.
+    let names_engine = scheme.to_ascii_lowercase().split([':', '+']).any(|part| ENGINES.contains(&part));
+    !names_engine && Address::parse(url).is_err()
 }
 
 fn has_scheme(url: &str, schemes: &[&str]) -> bool {

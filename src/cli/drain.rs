@@ -1,6 +1,8 @@
+//! `rowtap drain`: its flags, its signals, and the summary that it prints.
+
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -29,28 +31,30 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Drain {
-    /// A directory, a database's URL, sqlite:PATH, s3://BUCKET/PREFIX, kafka://BROKER/PREFIX, or - for standard output
+    /// Where to deliver: a directory, a database's URL, sqlite:PATH, s3://BUCKET/PREFIX, kafka://BROKER/PREFIX, or -
+    /// for standard output
     #[arg(long, env = "ROWTAP_TO", hide_env_values = true, value_name = "DEST", conflicts_with = "exec")]
     to: Option<String>,
-    /// Whose changes to deliver. Each consumer receives every change to its tables. By default, "default"
+    /// The consumer to deliver for, which its first drain creates. Each consumer receives every change to the tables
+    /// that it subscribes to. By default, the only consumer in rowtap.toml, or else "default"
     #[arg(long, env = "ROWTAP_CONSUMER", value_name = "NAME")]
     consumer: Option<String>,
-    /// Only this table, or those that match this pattern
+    /// Drain only this table, or the tables that match this pattern. May be repeated
     #[arg(long = "table", value_name = "TABLE")]
     tables: Vec<String>,
-    /// The most events in one batch. By default 50000, and 1000000 for Parquet files
+    /// The maximum number of events in one batch. By default 50000, or 1000000 for Parquet files
     #[arg(long, value_name = "EVENTS")]
     batch_size: Option<NonZeroUsize>,
-    /// Keep draining until SIGTERM or Ctrl-C, and reconnect after faults
+    /// Keep draining until SIGTERM or Ctrl-C, and reconnect if a connection is lost
     #[arg(long)]
     follow: bool,
-    /// The least time between passes
+    /// With --follow, the minimum time between two checks for new changes, such as 5s
     #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "follow")]
     interval: Option<Duration>,
     /// Stop after this long, such as 10m, and exit 75 if work is left
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     max_time: Option<Duration>,
-    /// Give up a connection whose server has said nothing for this long; 0s waits for ever
+    /// Treat a connection as lost if its server sends nothing for this long. 0s waits for ever
     #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "5m")]
     timeout: Duration,
     #[command(flatten)]
@@ -63,10 +67,13 @@ pub struct Drain {
 
 impl Drain {
     pub(super) fn run(self, mut config: Config) -> Result<Exit> {
-        let (address, (consumer, file)) = (self.source.address(&config)?, config.take_consumer(self.consumer)?);
-        let (started, timeout) = (Instant::now(), Some(self.timeout).filter(|timeout| !timeout.is_zero()));
+        let address = self.source.address(&config)?;
+        let (consumer, file) = config.take_consumer(self.consumer)?;
+        let started = Instant::now();
+        let timeout = Some(self.timeout).filter(|timeout| !timeout.is_zero());
         let chosen = Chosen { to: self.to, file: &file, folder: &config.folder };
-        let (adopt, unchosen) = (self.copy.adopt, chosen.unchosen(&self.stream));
+        let adopt = self.copy.adopt;
+        let unchosen = chosen.unchosen(&self.stream);
         let mut destination = chosen.destination(self.copy, self.stream, timeout)?;
         let options = Options {
             consumer,
@@ -81,7 +88,7 @@ impl Drain {
             unchosen,
             declared: config.tables,
         };
-        guard(&options)?;
+        stop_on_signals(&options)?;
         let mut watcher = Watcher::default();
         let summary = drain(&address, &mut *destination, &options, &mut |progress| watcher.show(progress, report));
         drop(watcher);
@@ -103,9 +110,11 @@ impl Drain {
     }
 }
 
-/// Has signals stop the drain, and ends the process if a server keeps it from stopping.
-fn guard(options: &Options) -> Result<()> {
-    let (stop, deadline, follow): (Arc<AtomicBool>, _, _) = (options.stop.clone(), options.deadline, options.follow);
+/// Makes SIGTERM and SIGINT stop the drain, and ends the process if an unresponsive server keeps the drain from
+/// stopping.
+fn stop_on_signals(options: &Options) -> Result<()> {
+    let stop = options.stop.clone();
+    let Options { deadline, follow, .. } = *options;
     for signal in [SIGTERM, SIGINT] {
         signal_hook::flag::register(signal, stop.clone())?;
     }
@@ -114,7 +123,7 @@ fn guard(options: &Options) -> Result<()> {
             std::thread::sleep(Duration::from_millis(250));
         }
         std::thread::sleep(GRACE);
-        say("abandoned the batch that was under way; the next drain takes it up");
+        say("abandoned the batch that was under way; the next drain will finish it");
         std::process::exit(if follow && stop.load(Ordering::Relaxed) { Exit::Done } else { Exit::TryAgain } as i32);
     });
     Ok(())

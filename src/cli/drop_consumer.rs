@@ -1,3 +1,5 @@
+//! `rowtap drop-consumer`.
+
 use anyhow::Result;
 use clap::Args;
 use rowtap::capture::drop_consumer;
@@ -8,8 +10,9 @@ use super::{Config, Exit, SourceArgs};
 #[derive(Args)]
 #[command(after_help = "Examples:\n  rowtap drop-consumer lake\n  rowtap drop-consumer dwh --table audit_log")]
 pub struct DropConsumer {
+    /// The consumer to remove. `rowtap status` lists the consumers
     name: String,
-    /// Keep the consumer, without this table
+    /// Keep the consumer, and unsubscribe it from only this table. May be repeated
     #[arg(long = "table", value_name = "TABLE")]
     tables: Vec<String>,
     #[command(flatten)]
@@ -19,9 +22,11 @@ pub struct DropConsumer {
 impl DropConsumer {
     pub(super) fn run(self, config: &Config) -> Result<Exit> {
         let tables = drop_consumer(&mut *self.source.connect(config)?, &self.name, &self.tables)?;
-        let (name, tables) = (self.name, count(tables.len() as u64, "table"));
+        let name = self.name;
+        let tables = count(tables.len() as u64, "table");
         say(format!(
-            "changes of {tables} no longer wait for {name}; if it drains them again, it starts with a snapshot"
+            "changes to {tables} are no longer kept for the consumer \"{name}\"; if it drains such a table again, it \
+             starts with a snapshot"
         ));
         Ok(Exit::Done)
     }

@@ -1,3 +1,5 @@
+//! `rowtap install`.
+
 use anyhow::{Result, ensure};
 use clap::Args;
 use rowtap::capture::{Action, InstallPlan, InstallRequest};
@@ -16,38 +18,38 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Install {
-    /// orders, sales.orders, '"odd.name"' or a pattern such as 'sales.*'. With none, those of
-    /// rowtap.toml and every captured table
+    /// The tables to capture: orders, sales.orders, '"odd.name"' or a pattern such as 'sales.*'. By default, the tables
+    /// in rowtap.toml and every table that is captured already
     #[arg(value_name = "TABLE")]
     tables: Vec<String>,
-    /// Capture every table that can have triggers, and list the rest
+    /// Capture every table that can have triggers, and list the tables that are skipped
     #[arg(long)]
     all: bool,
-    /// Keep a column's values out of the change table
+    /// Never capture this column's values. May be repeated
     #[arg(long, value_name = "TABLE.COLUMN")]
     exclude_column: Vec<String>,
-    /// Capture a column that was excluded
+    /// Capture a column that was excluded earlier. May be repeated
     #[arg(long, value_name = "TABLE.COLUMN")]
     include_column: Vec<String>,
-    /// Identify rows by these columns, which must be unique
+    /// Identify a table's rows by these columns, which together must be unique
     #[arg(long, value_name = "TABLE=COLUMN,COLUMN")]
     key: Vec<String>,
-    /// Deliver only the rows for which a condition holds. An empty one removes the filter
+    /// Deliver only the rows that meet this SQL condition. An empty condition removes the table's filter
     #[arg(long = "where", value_name = "TABLE=CONDITION")]
     filters: Vec<String>,
-    /// Give a role what drain needs, now and after later installs
+    /// Grant this database role the rights to drain, also on tables that are installed later. May be repeated
     #[arg(long, value_name = "ROLE")]
     grant: Vec<String>,
-    /// Change nothing, and exit 3 if the database differs from what is asked for
+    /// Change nothing, and exit 3 if what is installed differs from the arguments and rowtap.toml
     #[arg(long, conflicts_with = "dry_run")]
     check: bool,
-    /// Do not send the rows that already exist
+    /// Deliver only changes from now on, and not the rows that already exist
     #[arg(long)]
     no_snapshot: bool,
     /// Print the SQL and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Accept a stated risk without being asked
+    /// Do not ask for confirmation when rowtap warns that triggers could affect the application
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
@@ -56,7 +58,8 @@ pub struct Install {
 
 impl Install {
     pub(super) fn run(self, config: Config) -> Result<Exit> {
-        let (mut source, dry_run) = (self.source.address(&config)?.connect_as_installer()?, self.dry_run || self.check);
+        let mut source = self.source.address(&config)?.connect_as_installer()?;
+        let dry_run = self.dry_run || self.check;
         let request = InstallRequest {
             tables: self.tables,
             all: self.all,
@@ -75,14 +78,14 @@ impl Install {
             plan.differences.iter().for_each(|difference| say(format!("attention: {difference}")));
             plan.attention.iter().for_each(|(table, reason)| say(format!("attention: {table}: {reason}")));
             let agrees = plan.differences.is_empty() && plan.attention.is_empty();
-            say(if agrees { "the database is as it should be" } else { "the database differs" });
+            say(if agrees { "capture is installed as asked" } else { "capture is not installed as asked" });
             return Ok(if agrees { Exit::Done } else { Exit::Attention });
         }
         if let Some(hazard) = &plan.hazard {
             say(format!("warning: {hazard}"));
             ensure!(
                 dry_run || self.yes || confirm("Install the triggers?")?,
-                "nothing was installed; --yes accepts that"
+                "nothing was installed; to accept that risk, run again with --yes"
             );
         }
         if dry_run {
@@ -112,7 +115,7 @@ fn describe(action: Action, captured_schema: &CapturedSchema) -> String {
     let (verb, rest) = match action {
         Action::Install => ("installed", ""),
         Action::Update => ("updated", ""),
-        Action::Replace => ("updated", ", which the next drain sends whole"),
+        Action::Replace => ("updated", "; the next drain sends all its rows again"),
         Action::Keep => ("unchanged", ""),
     };
     format!("{verb} {} ({key}{hidden}){rest}", captured_schema.table)

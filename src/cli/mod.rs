@@ -34,18 +34,19 @@ Examples:
 
 Exit status:
    0  Done
-   1  Failed or refused; nothing lost
-   2  Wrong usage
-   3  A table needs attention; everything sound was delivered
-  75  Try again later";
+   1  Failed or refused; no change was lost
+   2  An argument or a setting is wrong
+   3  A table needs attention; the other tables were handled as usual
+  75  A temporary failure, or work is left; run the command again";
 
-/// Captures the rows that change in a database, with triggers, and delivers them to files, streams or a warehouse.
+/// Captures the rows that change in a database, using triggers, and delivers them to files, streams or another
+/// database.
 #[derive(Parser)]
 #[command(name = "rowtap", version, after_help = EPILOGUE)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// The file of settings. By default, rowtap.toml if there is one here
+    /// Read settings from this file. By default, rowtap.toml in the current directory, if it exists
     #[arg(long, global = true, env = "ROWTAP_CONFIG", value_name = "FILE", help_heading = "General")]
     config: Option<PathBuf>,
     /// How messages are written to standard error
@@ -55,28 +56,34 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Create change tables and triggers, or bring them in line with their tables
+    /// Start capturing tables, or update their triggers after a schema change
     Install(install::Install),
-    /// Remove change tables and triggers
+    /// Stop capturing tables, and remove their triggers and change tables
     Uninstall(uninstall::Uninstall),
-    /// Deliver the pending changes and purge them
+    /// Deliver the pending changes to a destination, then purge them from the source
     Drain(Box<drain::Drain>),
     /// Show each table's health and backlog, and each consumer's lag
     Status(status::Status),
     /// Show pending changes without consuming them
     Peek(peek::Peek),
-    /// Have the next drain send tables whole again
+    /// Make the next drain send every row of some tables again
     Resend(resend::Resend),
-    /// Compare a copy in a database with its source, and mend it
+    /// Compare a copy in a database with its source, and optionally repair the copy
     Verify(Box<verify::Verify>),
-    /// Stop keeping changes for a consumer
+    /// Remove a consumer, so that changes are no longer kept for it
     DropConsumer(drop_consumer::DropConsumer),
-    /// Run the whole cycle on a new SQLite file
+    /// Try rowtap on a new SQLite file: install, change some rows, drain and verify
     Demo(demo::Demo),
-    /// Print the script that completes rowtap's arguments in a shell
-    Completions { shell: clap_complete::Shell },
-    /// Write the manual pages into a directory, or print the first
-    Man { directory: Option<PathBuf> },
+    /// Print a tab-completion script for a shell
+    Completions {
+        /// The shell that will run the script
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages into a directory, or print the main page
+    Man {
+        /// Where to write one page for each command
+        directory: Option<PathBuf>,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,18 +111,19 @@ impl Command {
             Command::Completions { shell } => clap_complete::generate(shell, &mut Cli::command(), "rowtap", &mut text),
             Command::Man { directory: None } => clap_mangen::Man::new(Cli::command()).render(&mut text)?,
             Command::Man { directory: Some(directory) } => {
-                std::fs::create_dir_all(&directory)
-                    .and_then(|()| clap_mangen::generate_to(Cli::command(), directory))?;
+                std::fs::create_dir_all(&directory)?;
+                clap_mangen::generate_to(Cli::command(), directory)?;
             }
         }
-        print(str::from_utf8(&text)?).map(|()| Exit::Done)
+        print(str::from_utf8(&text)?)?;
+        Ok(Exit::Done)
     }
 }
 
 pub fn main() -> ExitCode {
     let exit = match Cli::try_parse() {
         Err(help) if !help.use_stderr() => help.exit(),
-        // A misplaced URL is quoted in clap's message, so that goes through the same filter as any other.
+        // clap's message quotes a misplaced URL, so it goes through `say`, which masks passwords.
         Err(usage) => {
             usage.render().to_string().lines().for_each(say);
             Exit::Usage

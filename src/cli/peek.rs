@@ -1,3 +1,5 @@
+//! `rowtap peek`.
+
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
@@ -15,10 +17,10 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Peek {
-    /// Names or patterns, as for install. With none, every captured table
+    /// Table names, or patterns such as 'sales.*'. By default, every captured table
     #[arg(value_name = "TABLE")]
     tables: Vec<String>,
-    /// The most changes to show
+    /// The maximum number of changes to show
     #[arg(long, value_name = "EVENTS", default_value = "20")]
     limit: NonZeroUsize,
     #[command(flatten)]
@@ -31,7 +33,7 @@ impl Peek {
         let restrictions = Restrictions::resolve(source, &config.tables)?;
         match peek(source, &self.tables, &restrictions, self.limit.get(), &mut std::io::stdout())? {
             0 => say("no changes to show"),
-            shown if shown == self.limit.get() => say(format!("stopped after {shown}; --limit shows more")),
+            shown if shown == self.limit.get() => say(format!("stopped after {shown}; raise --limit to see more")),
             _ => {}
         }
         Ok(Exit::Done)

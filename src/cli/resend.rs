@@ -1,3 +1,5 @@
+//! `rowtap resend`.
+
 use anyhow::Result;
 use clap::Args;
 use rowtap::capture::resend;
@@ -12,10 +14,10 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Resend {
-    /// Names or patterns, as for install
+    /// The tables to send again: names, or patterns such as 'sales.*'
     #[arg(value_name = "TABLE", required = true)]
     tables: Vec<String>,
-    /// Only to this consumer, and not to each
+    /// Send the rows to this consumer only. By default, every consumer receives them
     #[arg(long, value_name = "NAME")]
     consumer: Option<String>,
     #[command(flatten)]
@@ -25,7 +27,7 @@ pub struct Resend {
 impl Resend {
     pub(super) fn run(self, config: &Config) -> Result<Exit> {
         for table in resend(&mut *self.source.connect(config)?, &self.tables, self.consumer.as_deref())? {
-            say(format!("the next drain sends {table} whole"));
+            say(format!("the next drain sends every row of table \"{table}\" again"));
         }
         Ok(Exit::Done)
     }

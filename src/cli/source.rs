@@ -1,3 +1,5 @@
+//! The flags that say where the source is, and how to log in to it.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -11,13 +13,14 @@ use super::Config;
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
 pub struct SourceArgs {
-    /// postgres://…, mysql://…, mariadb://…, sqlserver://…, sqlite:PATH, or the path of a SQLite file
+    /// The database to capture: postgres://…, mysql://…, mariadb://…, sqlserver://…, sqlite:PATH, or the path of a
+    /// SQLite file
     #[arg(long, env = "ROWTAP_SOURCE", hide_env_values = true, value_name = "URL")]
     source: Option<String>,
-    /// Read the source's password from this file. ROWTAP_PASSWORD can hold it too
+    /// Read the source's password from this file. Or set ROWTAP_PASSWORD to the password itself
     #[arg(long, value_name = "FILE", conflicts_with = "password_command")]
     password_file: Option<PathBuf>,
-    /// Take the source's password from what this shell command prints
+    /// Run this shell command, and use its output as the source's password
     #[arg(long, value_name = "COMMAND")]
     password_command: Option<String>,
 }
@@ -52,7 +55,7 @@ pub fn password(folder: &Path, file: &Option<PathBuf>, command: &Option<String>)
         .or(command.clone().map(Password::Command))
 }
 
-/// A flag beats the URL's own password, which beats the `variable`, which beats the file of settings.
+/// Chooses the password. In order of precedence: a flag, the URL, the environment `variable`, and `rowtap.toml`.
 pub fn log_in(address: Address, flags: Option<Password>, variable: &str, file: Option<Password>) -> Address {
     let variable = std::env::var(variable).ok().filter(|text| !text.is_empty()).map(Password::Text);
     let lesser = variable.or(file).filter(|_| !address.has_password());

@@ -1,3 +1,5 @@
+//! `rowtap status`, and its text form.
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,15 +20,16 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Status {
+    /// How the status is printed
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
-    /// How many of each consumer's last runs to show. The source keeps 50
+    /// How many of each consumer's latest drains to show. The source keeps the last 50
     #[arg(long, value_name = "N", default_value_t = 1)]
     runs: usize,
     /// Exit 3 if a change has been pending for longer than this, such as 15m
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     max_lag: Option<Duration>,
-    /// Exit 3 if more changes than this are pending in all
+    /// Exit 3 if more than this many changes are pending, over all tables
     #[arg(long, value_name = "CHANGES")]
     max_backlog: Option<u64>,
     #[command(flatten)]
@@ -35,8 +38,11 @@ pub struct Status {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
+    /// Tables for people to read
     Text,
+    /// One JSON object
     Json,
+    /// Gauges in Prometheus's text format
     Prometheus,
 }
 
@@ -57,15 +63,18 @@ impl Status {
             .tables
             .iter()
             .filter(late)
-            .map(|table| format!("{} has had a change pending for {}", table.table, age(&table.lag)));
+            .map(|table| format!("table \"{}\" has had a change pending for {}", table.table, age(&table.lag)));
         let large = self
             .max_backlog
             .filter(|most| pending > *most)
             .map(|_| format!("the backlog is {}", count(pending, "change")));
-        let alerts = late.chain(large).inspect(|alert| say(format!("attention: {alert}"))).count();
+        let alerts: Vec<_> = late.chain(large).collect();
+        for alert in &alerts {
+            say(format!("attention: {alert}"));
+        }
         let broken = status.tables.iter().any(|table| table.attention.is_some())
             || status.consumers.iter().any(|consumer| !consumer.rejected.is_empty());
-        Ok(if broken || alerts > 0 { Exit::Attention } else { Exit::Done })
+        Ok(if broken || !alerts.is_empty() { Exit::Attention } else { Exit::Done })
     }
 }
 
@@ -79,16 +88,25 @@ fn text(status: &capture::Status) -> String {
     let mut notes: Vec<_> = status.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
     for TableStatus { table, attention, slow, .. } in &status.tables {
         notes.extend(attention.iter().map(|reason| format!("attention: {table}: {reason}")));
-        notes.extend(slow.then(|| format!("note: {table} has changed; `rowtap install` would restore the fast path")));
+        notes.extend(slow.then(|| {
+            format!(
+                "note: the columns of table \"{table}\" have changed; every change is still captured, but writes are \
+                 slower until you run `rowtap install`"
+            )
+        }));
     }
     for ConsumerStatus { name, rejected, straggling, runs, .. } in &status.consumers {
-        notes.extend(rejected.iter().map(|(table, reason)| format!("attention: {table}, for {name}: {reason}")));
-        notes.extend(runs.iter().flat_map(|run| &run.gaps).map(|gap| format!("note: for {name}, {gap}")));
+        notes.extend(
+            rejected.iter().map(|(table, reason)| format!("attention: {table}, for the consumer \"{name}\": {reason}")),
+        );
+        notes.extend(
+            runs.iter().flat_map(|run| &run.gaps).map(|gap| format!("note: for the consumer \"{name}\", {gap}")),
+        );
         notes.extend(straggling.iter().map(|note| format!("note: {note}")));
         notes.extend(
             runs.first()
                 .and_then(|run| run.error.as_ref())
-                .map(|error| format!("note: the last drain of {name} failed: {error}")),
+                .map(|error| format!("note: the last drain of \"{name}\" failed: {error}")),
         );
     }
     notes.extend(status.consumers.is_empty().then(|| "no drain has run yet".into()));
@@ -121,7 +139,7 @@ fn table_row(status: &TableStatus) -> Vec<String> {
     let health = match status {
         TableStatus { attention: Some(_), .. } => "attention",
         TableStatus { snapshot_due: true, .. } => "ok, snapshot due",
-        TableStatus { slow: true, .. } => "ok, slow path",
+        TableStatus { slow: true, .. } => "ok, writes slower",
         _ => "ok",
     };
     vec![
@@ -145,7 +163,8 @@ fn consumer_row(status: &ConsumerStatus) -> Vec<String> {
 }
 
 fn run_row(consumer: &str, run: &Run) -> Vec<String> {
-    let (ended, outcome) = (run.ended.format("%F %T").to_string(), format!("{:?}", run.outcome).to_lowercase());
+    let ended = run.ended.format("%F %T").to_string();
+    let outcome = format!("{:?}", run.outcome).to_lowercase();
     let seconds =
         [run.seconds.reading, run.seconds.writing, run.seconds.purging].map(|seconds| format!("{seconds:.2} s"));
     [consumer.to_owned(), ended, outcome, count(run.events, "event")].into_iter().chain(seconds).collect()

@@ -13,9 +13,10 @@ use tracing_subscriber::prelude::*;
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub enum LogFormat {
+    /// Plain lines
     #[default]
     Text,
-    /// One JSON object a line
+    /// One JSON object on each line
     Json,
 }
 
@@ -35,7 +36,7 @@ pub fn logs_json() -> bool {
     tracing::dispatcher::has_been_set()
 }
 
-/// Writes one line to standard error. In a log, its first word gives its level.
+/// Writes one line to standard error. With `--log-format json`, the line's first word gives its level.
 pub fn say(line: impl AsRef<str>) {
     let line = plain(line.as_ref());
     match line.split_once(": ") {
@@ -89,7 +90,7 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
-/// Asks a person, if one is there.
+/// Asks a yes-or-no question. The answer is no unless standard input is a terminal.
 pub fn confirm(question: &str) -> Result<bool> {
     let mut answer = String::new();
     if io::stdin().is_terminal() {

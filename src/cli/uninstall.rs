@@ -1,3 +1,5 @@
+//! `rowtap uninstall`.
+
 use anyhow::Result;
 use clap::Args;
 use rowtap::capture::{UninstallPlan, UninstallRequest};
@@ -13,13 +15,13 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Uninstall {
-    /// Names or patterns, as for install
+    /// The tables to stop capturing: names, or patterns such as 'sales.*'
     #[arg(value_name = "TABLE", required_unless_present = "all", conflicts_with = "all")]
     tables: Vec<String>,
-    /// Remove every trace of rowtap
+    /// Stop capturing every table, and remove rowtap's own tables too
     #[arg(long)]
     all: bool,
-    /// Discard changes that have not been drained
+    /// Uninstall even if changes are pending, and discard them
     #[arg(long)]
     force: bool,
     /// Print the SQL and change nothing

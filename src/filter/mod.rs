@@ -1,5 +1,6 @@
-//! Row filters. They are evaluated here, on rows that were captured whole, so that none can fail a write.
+//! Row filters. Triggers capture every row, and the drain applies the filter, so that a filter can never fail a write.
 
+mod error;
 mod parse;
 
 use std::cmp::Ordering;
@@ -7,18 +8,20 @@ use std::cmp::Ordering;
 use anyhow::Result;
 use wildmatch::WildMatchPattern;
 
+use self::error::FilterError;
 use crate::format::typed::{self, Typed};
 use crate::model::{Column, Event, Images, Op, Span, Type, Value, Values};
 
-/// A condition on the rows of one shape, in SQL's logic of three values.
+/// A condition on the rows of one captured schema, in SQL's three-valued logic.
 pub struct Filter(Test);
 
+/// A parsed condition. Each `usize` is the index of a column.
 enum Test {
     Not(Box<Test>),
-    /// With the value that decides it: true for OR, and false for AND.
-    Join(bool, Vec<Test>),
+    And(Vec<Test>),
+    Or(Vec<Test>),
     Null(usize),
-    /// The column's value is in one of these orders to the constant.
+    /// True if comparing the column's value with the constant gives one of these orders.
     Compare(usize, Type, &'static [Ordering], Constant),
     Like(usize, WildMatchPattern<'%', '_'>),
 }
@@ -29,7 +32,12 @@ enum Constant {
 }
 
 impl Filter {
+    /// As [`Self::parse`], for a caller that only reports the error.
     pub fn new(text: &str, columns: &[Column]) -> Result<Self> {
+        Self::parse(text, columns).map_err(|fault| fault.reported_as(fault.to_string()))
+    }
+
+    pub fn parse(text: &str, columns: &[Column]) -> Result<Self, FilterError> {
         parse::condition(text, columns).map(Self)
     }
 
@@ -37,7 +45,8 @@ impl Filter {
         self.0.truth(row) == Some(true)
     }
 
-    /// The event as a consumer who has only the rows that pass must see it.
+    /// The event as seen by a consumer that has only the rows that pass. An update that moves a row into the filter
+    /// becomes an insert, and one that moves it out becomes a delete.
     pub fn sift(&self, event: Event, images: &Images) -> Option<Event> {
         let kept = |span: Option<Span>| span.filter(|span| self.passes(images.get(*span)));
         let (before, after) = (kept(event.before), kept(event.after));
@@ -53,17 +62,18 @@ impl Filter {
 }
 
 impl Test {
+    fn negated(self) -> Self {
+        Self::Not(Box::new(self))
+    }
+
+    /// `None` is SQL's unknown.
     fn truth(&self, mut row: Values<'_>) -> Option<bool> {
         match self {
             Self::Not(test) => test.truth(row).map(|truth| !truth),
-            Self::Join(decisive, tests) => {
-                let mut unknown = false;
-                let decided = tests.iter().map(|test| test.truth(row)).any(|truth| {
-                    unknown |= truth.is_none();
-                    truth == Some(*decisive)
-                });
-                (decided || !unknown).then_some(decided == *decisive)
+            Self::And(tests) => {
+                any_true(tests.iter().map(|test| test.truth(row).map(|truth| !truth))).map(|any_false| !any_false)
             }
+            Self::Or(tests) => any_true(tests.iter().map(|test| test.truth(row))),
             Self::Null(index) => Some(row.nth(*index)? == Value::Null),
             Self::Compare(index, of, orders, constant) => {
                 Some(orders.contains(&order(row.nth(*index)?, *of, constant)?))
@@ -79,6 +89,20 @@ impl Test {
     }
 }
 
+/// SQL's OR: true if any value is true, or else unknown if any is unknown.
+fn any_true(truths: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    let mut otherwise = Some(false);
+    for truth in truths {
+        match truth {
+            Some(true) => return Some(true),
+            Some(false) => {}
+            None => otherwise = None,
+        }
+    }
+    otherwise
+}
+
+/// How `value`, of the type `of`, compares with `constant`. `None` if the two cannot be compared.
 fn order(value: Value<'_>, of: Type, constant: &Constant) -> Option<Ordering> {
     let (Constant::Text(text) | Constant::Number(text)) = constant;
     let mut scratch = Vec::new();

@@ -1,21 +1,22 @@
 //! Reads a filter from SQL's tokens, in one pass.
 //!
-//! sqlparser's own grammar backtracks, which takes exponential time on nested NOTs, and it nests a chain of ORs as
-//! deeply as that is long.
+//! sqlparser's own grammar is not used. It backtracks, which takes exponential time on nested NOTs, and it turns a
+//! chain of ORs into a tree as deep as the chain is long.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
-use anyhow::{Context, Result, bail, ensure};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use wildmatch::WildMatchPattern;
 
+use super::error::FilterError::{self, Mismatch, Syntax};
 use super::{Constant, Test};
-use crate::fault::usage;
 use crate::format::typed;
 use crate::model::{Column, Type};
+
+type Result<T> = std::result::Result<T, FilterError>;
 
 const FORMS: &str = "a filter compares columns with constants, by =, <>, <, >, IN, BETWEEN, LIKE and IS NULL, and \
                      joins those with AND, OR and NOT";
@@ -23,12 +24,26 @@ const LONGEST: usize = 100_000;
 const DEEPEST: usize = 100;
 
 pub(super) fn condition(text: &str, columns: &[Column]) -> Result<Test> {
-    ensure!(text.len() <= LONGEST, usage(format!("it is longer than {LONGEST} bytes")));
-    let mut reader = Reader { tokens: Parser::new(&GenericDialect).try_with_sql(text).map_err(usage)?, columns };
+    if text.len() > LONGEST {
+        return Err(Syntax(format!("it is longer than {LONGEST} bytes")));
+    }
+    let mut reader = Reader {
+        tokens: Parser::new(&GenericDialect).try_with_sql(text).map_err(|error| Syntax(error.to_string()))?,
+        columns,
+    };
     let test = reader.any_of(0)?;
     let rest = reader.tokens.peek_token();
-    ensure!(rest == Token::EOF, usage(format!("it goes on at `{rest}`; {FORMS}")));
+    if rest != Token::EOF {
+        return Err(Syntax(format!("it goes on at `{rest}`; {FORMS}")));
+    }
     Ok(test)
+}
+
+/// A comparison operator, as the orders of its left side to its right for which it is true.
+struct Operator {
+    orders: &'static [Ordering],
+    /// The same, with the two sides swapped.
+    swapped: &'static [Ordering],
 }
 
 struct Reader<'a> {
@@ -46,38 +61,45 @@ impl Reader<'_> {
         while self.tokens.parse_keyword(by) {
             parts.push(part(self)?);
         }
-        Ok(if parts.len() == 1 { parts.remove(0) } else { Test::Join(by == Keyword::OR, parts) })
+        Ok(match by {
+            _ if parts.len() == 1 => parts.remove(0),
+            Keyword::OR => Test::Or(parts),
+            _ => Test::And(parts),
+        })
     }
 
     fn term(&mut self, depth: usize) -> Result<Test> {
-        ensure!(depth <= DEEPEST, usage(format!("its parentheses and NOTs are nested more than {DEEPEST} deep")));
+        if depth > DEEPEST {
+            return Err(Syntax(format!("its parentheses and NOTs are nested more than {DEEPEST} deep")));
+        }
         if self.tokens.parse_keyword(Keyword::NOT) {
-            Ok(negated_if(true, self.term(depth + 1)?))
+            Ok(self.term(depth + 1)?.negated())
         } else if self.tokens.consume_token(&Token::LParen) {
             let inner = self.any_of(depth + 1)?;
-            self.expect(&Token::RParen).map(|()| inner)
+            self.expect(&Token::RParen)?;
+            Ok(inner)
         } else if self.is_at_column() {
             let column = self.column()?;
             self.predicate(column)
         } else {
             let constant = self.constant()?;
-            let (_, reversed) = self.operator().ok_or_else(|| self.unexpected("a comparison"))?;
+            let operator = self.operator().ok_or_else(|| self.unexpected("a comparison"))?;
             let column = self.column()?;
-            self.comparison(column, reversed, constant)
+            self.comparison(column, operator.swapped, constant)
         }
     }
 
-    /// What follows a column.
+    /// Reads the rest of a condition that began with `column`.
     fn predicate(&mut self, column: usize) -> Result<Test> {
-        if let Some((orders, _)) = self.operator() {
-            return self.compared(column, orders);
+        if let Some(operator) = self.operator() {
+            return self.compared(column, operator.orders);
         }
         let is = self.tokens.parse_keyword(Keyword::IS);
         let negated = self.tokens.parse_keyword(Keyword::NOT);
         let test = if (is || negated) && self.tokens.parse_keyword(Keyword::NULL) {
             Test::Null(column)
         } else if is {
-            bail!(self.unexpected("NULL"));
+            return Err(self.unexpected("NULL"));
         } else if self.tokens.parse_keyword(Keyword::IN) {
             self.expect(&Token::LParen)?;
             let mut equal = vec![self.compared(column, &[Equal])?];
@@ -85,11 +107,13 @@ impl Reader<'_> {
                 equal.push(self.compared(column, &[Equal])?);
             }
             self.expect(&Token::RParen)?;
-            Test::Join(true, equal)
+            Test::Or(equal)
         } else if self.tokens.parse_keyword(Keyword::BETWEEN) {
             let low = self.compared(column, &[Greater, Equal])?;
-            ensure!(self.tokens.parse_keyword(Keyword::AND), self.unexpected("AND"));
-            Test::Join(false, vec![low, self.compared(column, &[Less, Equal])?])
+            if !self.tokens.parse_keyword(Keyword::AND) {
+                return Err(self.unexpected("AND"));
+            }
+            Test::And(vec![low, self.compared(column, &[Less, Equal])?])
         } else if self.tokens.parse_keyword(Keyword::LIKE) {
             let (Constant::Text(pattern) | Constant::Number(pattern)) = self.constant()?;
             Test::Like(column, WildMatchPattern::new(&pattern))
@@ -97,16 +121,18 @@ impl Reader<'_> {
             let next = self.tokens.peek_token().token;
             let ends = matches!(next, Token::EOF | Token::RParen)
                 || matches!(next, Token::Word(word) if [Keyword::AND, Keyword::OR].contains(&word.keyword));
-            ensure!(ends && !negated, self.unexpected("a comparison"));
+            if !ends || negated {
+                return Err(self.unexpected("a comparison"));
+            }
             // A column alone is true unless it is zero.
-            negated_if(true, self.comparison(column, &[Equal], Constant::Number("0".into()))?)
+            self.comparison(column, &[Equal], Constant::Number("0".into()))?.negated()
         };
-        Ok(negated_if(negated, test))
+        Ok(if negated { test.negated() } else { test })
     }
 
-    /// The orders for which it holds, and those for which it does with its sides swapped.
-    fn operator(&mut self) -> Option<(&'static [Ordering], &'static [Ordering])> {
-        let orders: (&[_], &[_]) = match self.tokens.peek_token().token {
+    /// Reads a comparison operator, if one comes next.
+    fn operator(&mut self) -> Option<Operator> {
+        let (orders, swapped): (&[_], &[_]) = match self.tokens.peek_token().token {
             Token::Eq | Token::DoubleEq => (&[Equal], &[Equal]),
             Token::Neq => (&[Less, Greater], &[Less, Greater]),
             Token::Lt => (&[Less], &[Greater]),
@@ -116,7 +142,7 @@ impl Reader<'_> {
             _ => return None,
         };
         self.tokens.advance_token();
-        Some(orders)
+        Some(Operator { orders, swapped })
     }
 
     fn is_at_column(&self) -> bool {
@@ -125,14 +151,18 @@ impl Reader<'_> {
     }
 
     fn column(&mut self) -> Result<usize> {
-        ensure!(self.is_at_column(), self.unexpected("a column"));
-        let name = self.tokens.parse_identifier()?.value;
-        ensure!(self.tokens.peek_token() != Token::LParen, usage(format!("it calls the function {name}; {FORMS}")));
+        if !self.is_at_column() {
+            return Err(self.unexpected("a column"));
+        }
+        let name = self.tokens.parse_identifier().map_err(|error| Syntax(error.to_string()))?.value;
+        if self.tokens.peek_token() == Token::LParen {
+            return Err(Syntax(format!("it calls the function {name}; {FORMS}")));
+        }
         let exact = self.columns.iter().position(|column| column.name == name);
         let found = exact.or_else(|| self.columns.iter().position(|column| column.name.eq_ignore_ascii_case(&name)));
         found
             .filter(|index| !self.columns[*index].partial)
-            .with_context(|| format!("no captured column is named {name}"))
+            .ok_or_else(|| Mismatch(format!("no captured column is named {name}")))
     }
 
     fn constant(&mut self) -> Result<Constant> {
@@ -141,7 +171,7 @@ impl Reader<'_> {
             Token::Number(number, _) => Constant::Number(format!("{sign}{number}")),
             Token::Word(word) if word.keyword == Keyword::TRUE => Constant::Number(format!("{sign}1")),
             Token::Word(word) if word.keyword == Keyword::FALSE => Constant::Number("0".into()),
-            Token::Word(_) => bail!(self.unexpected("a constant")),
+            Token::Word(_) => return Err(self.unexpected("a constant")),
             _ => {
                 let unexpected = self.tokens.peek_token().token;
                 let text = self.tokens.parse_value().ok().and_then(|value| value.into_string());
@@ -172,27 +202,27 @@ impl Reader<'_> {
             Type::Binary => false,
             _ => typed::from_text(text, of).is_some(),
         };
-        ensure!(suits, "{} ({}) cannot be compared with `{text}`", column.name, column.declared);
+        if !suits {
+            return Err(Mismatch(format!("{} ({}) cannot be compared with `{text}`", column.name, column.declared)));
+        }
         Ok(Test::Compare(index, of, orders, if is_number { Constant::Number(text.clone()) } else { constant }))
     }
 
     fn expect(&mut self, token: &Token) -> Result<()> {
-        ensure!(self.tokens.consume_token(token), self.unexpected(&format!("`{token}`")));
+        if !self.tokens.consume_token(token) {
+            return Err(self.unexpected(&format!("`{token}`")));
+        }
         Ok(())
     }
 
-    fn unexpected(&self, wanted: &str) -> anyhow::Error {
+    fn unexpected(&self, wanted: &str) -> FilterError {
         misplaced(&self.tokens.peek_token_ref().token, wanted)
     }
 }
 
-fn misplaced(found: &Token, wanted: &str) -> anyhow::Error {
-    usage(match found {
+fn misplaced(found: &Token, wanted: &str) -> FilterError {
+    Syntax(match found {
         Token::EOF => format!("it ends where {wanted} belongs; {FORMS}"),
         found => format!("it has `{found}` where {wanted} belongs; {FORMS}"),
     })
-}
-
-fn negated_if(negated: bool, test: Test) -> Test {
-    if negated { Test::Not(Box::new(test)) } else { test }
 }

@@ -1,7 +1,8 @@
+//! What a destination receives: batches of events, in one part for each table.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{CapturedSchema, Column, Images, Span, TableName, Values};
@@ -28,7 +29,7 @@ impl Op {
     }
 }
 
-/// One table under one shape.
+/// The schema of a table's events: its name, columns and key. A table gets a new stream when its columns change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stream {
     pub(crate) capture: i64,
@@ -43,7 +44,7 @@ pub struct Stream {
 }
 
 impl CapturedSchema {
-    /// For [`Stream::excluded`].
+    /// Pairs each of `names` with its column's id, for [`Stream::excluded`].
     pub(crate) fn with_ids(&self, names: &[String]) -> Vec<(String, Option<i16>)> {
         let id = |name: &String| self.columns.iter().find(|column| column.name == *name)?.id;
         names.iter().map(|name| (name.clone(), id(name))).collect()
@@ -61,16 +62,19 @@ impl Stream {
         row.each().take(reach).enumerate().any(|(index, value)| value.starts_with_null() && self.key.contains(&index))
     }
 
-    /// A hash of the row's key, or of the whole row if it has none, and whether it has. `key` is room to work in.
+    /// A hash of the row's key, and `true`. For a row with no key, or with a null in it, a hash of the whole row, and
+    /// `false`. `key` is a scratch buffer.
     pub(crate) fn identify(&self, row: Values<'_>, key: &mut Vec<u8>) -> (u128, bool) {
         key.clear();
-        let (mut found, mut null) = (0, false);
+        let mut found = 0;
+        let mut null = false;
         for (index, value) in row.each().enumerate() {
             if found == self.key.len() {
                 break;
             } else if self.key.contains(&index) {
                 key.extend_from_slice(value.packed());
-                (found, null) = (found + 1, null || value.starts_with_null());
+                found += 1;
+                null = null || value.starts_with_null();
             }
         }
         let keyed = found > 0 && !null;
@@ -78,6 +82,7 @@ impl Stream {
     }
 }
 
+/// One change, or one row of a snapshot. Its images are in [`Batch::images`].
 #[derive(Clone, Copy, Debug)]
 pub struct Event {
     pub op: Op,
@@ -93,8 +98,10 @@ pub struct Event {
 pub struct Part {
     pub stream: Arc<Stream>,
     pub events: Vec<Event>,
-    /// It is the first part of a snapshot, or the last. A snapshot of no rows is both, and has no events.
+    /// This is the first part of a snapshot.
     pub begins: bool,
+    /// This is the last part of a snapshot. A snapshot of no rows has one part, with no events, that both begins and
+    /// ends it.
     pub ends: bool,
 }
 
@@ -103,13 +110,13 @@ impl Part {
         Self { stream: stream.clone(), events: Vec::new(), begins: false, ends: false }
     }
 
-    /// It begins a snapshot that replaces earlier rows, so its first event is a truncate.
+    /// Whether the part begins a snapshot that replaces earlier rows, so that its first event is a truncate.
     pub(crate) fn restarts(&self) -> bool {
         self.begins && self.events.first().is_some_and(|event| event.op == Op::Truncate)
     }
 }
 
-/// What is delivered and purged as one. No table has more than one part.
+/// The events that are delivered, and then purged, together. No table has more than one part.
 #[derive(Debug, Default)]
 pub struct Batch {
     pub number: i64,
@@ -117,7 +124,7 @@ pub struct Batch {
     pub offset: u64,
     pub parts: Vec<Part>,
     pub images: Images,
-    /// Applying it brings every table to one state that the source really had.
+    /// Applying the batch brings all tables to a state that the source really had at one moment.
     pub consistent: bool,
 }
 

@@ -1,3 +1,5 @@
+//! Change tables, and the schema of the table that each was made for.
+
 use serde::{Deserialize, Serialize};
 
 use super::{Column, TableName, TriggerSpec};
@@ -8,14 +10,14 @@ pub struct CapturedSchema {
     pub table: TableName,
     /// Every column, hidden or not.
     pub columns: Vec<Column>,
-    /// Names that never reach the change table. They need not all be columns at present.
+    /// The columns that never reach the change table. The table need not have them all at present.
     pub hidden: Vec<String>,
     pub key: Vec<String>,
     #[serde(rename = "hooks")]
     pub trigger_specs: Vec<TriggerSpec>,
     #[serde(rename = "wiring")]
     pub metadata: serde_json::Value,
-    /// Which design its triggers and its change table have.
+    /// The version of the design of the triggers and the change table.
     #[serde(default = "first_revision")]
     pub revision: u32,
     /// From this time on, in microseconds since 1970, a migration may have made the triggers log what did not happen.
@@ -28,7 +30,7 @@ fn first_revision() -> u32 {
 }
 
 impl CapturedSchema {
-    /// The design that `install` makes. Drains read the change tables of every earlier one too.
+    /// The revision that `install` makes. Drains read the change tables of every earlier revision too.
     pub const REVISION: u32 = 2;
 
     pub fn is_outdated(&self) -> bool {
@@ -43,8 +45,8 @@ impl CapturedSchema {
 
 /// A shadow table and the triggers that write to it.
 ///
-/// It never changes shape. When its table does, `install` makes another, and the old one stays until it
-/// has been drained.
+/// Its columns never change. When the captured table's columns do, `install` makes a new change table, and the old one
+/// stays until it has been drained.
 #[derive(Clone, Debug)]
 pub struct ChangeTable {
     pub id: i64,
@@ -61,7 +63,7 @@ impl ChangeTable {
         trigger.strip_prefix("_rowtap_")?.split_once('_')?.0.parse().ok()
     }
 
-    /// The name without the engine's schema or prefix. The number makes it unique; the rest is for people.
+    /// The base name, which lacks the engine's schema or prefix. The id makes it unique, and the rest is for people.
     pub fn stem(&self) -> String {
         format!("changes_{}_{}", self.id, Self::hint(&self.captured_schema.table.name))
     }
@@ -71,9 +73,10 @@ impl ChangeTable {
         format!("c{}_{}", index + 1, Self::hint(&column.name))
     }
 
-    /// The part of a slot's name that is from its column's, if it is a slot.
-    pub fn hint_in(slot: &str) -> Option<&str> {
-        let (number, hint) = slot.strip_prefix('c')?.split_once('_')?;
+    /// The part of a log column's name that comes from the source column's name. `None` for the change table's other
+    /// columns.
+    pub fn hint_in(log_column: &str) -> Option<&str> {
+        let (number, hint) = log_column.strip_prefix('c')?.split_once('_')?;
         number.parse::<usize>().is_ok().then_some(hint)
     }
 

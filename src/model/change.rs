@@ -18,25 +18,27 @@ pub struct Change {
     pub op: Option<Op>,
     pub before: Option<Span>,
     pub after: Option<Span>,
-    /// The index of the entry that it was made from: of an update, the new half.
+    /// The index of the entry that the change was made from. For an update, that is the entry with the new row.
     pub entry: usize,
-    /// The positions of its first and last entries. No batch may end between them.
+    /// The position of the change's first entry.
     pub at: u64,
+    /// The position of the change's last entry. No batch may end between `at` and `reach`.
     pub reach: u64,
     pub tx: Option<u64>,
     /// A hash of the key, or of the whole row if it has none.
     pub identity: u128,
     pub keyed: bool,
     pub scanned: bool,
-    /// The places of the row versions that it replaced and made, where entries have those, and zero for none.
+    /// The [places](super::RowVersion::place) of the row versions that the change replaced and made. Zero stands for
+    /// none, or for unknown.
     pub replaced: u64,
     pub made: u64,
-    /// It happened before a change of the same row that was logged ahead of it.
+    /// This change happened before another change of the same row that was logged ahead of it.
     pub late: bool,
 }
 
-/// Pairs the two halves of each update, whichever comes first. One whose other half is not in `entries` reaches past
-/// every position.
+/// Pairs the two halves of each update, whichever comes first. A half whose partner is not in `entries` gets the
+/// greatest `reach`, so that no batch ends after it.
 pub fn pair(entries: &[Entry], images: &Images, streams: &[Arc<Stream>]) -> Result<Vec<Change>, ResendReason> {
     let mut changes = Vec::with_capacity(entries.len());
     let mut waiting: HashMap<u64, usize> = HashMap::default();
@@ -94,7 +96,8 @@ pub fn pair(entries: &[Entry], images: &Images, streams: &[Arc<Stream>]) -> Resu
     Ok(changes)
 }
 
-/// For each change, whether a batch may end with it: no row that is logged up to there belongs to a later one.
+/// For each change, whether a batch may end with it. That holds if every later change was logged wholly after this
+/// change and all earlier ones.
 pub fn boundaries(changes: &[Change]) -> Vec<bool> {
     let mut reaches: Vec<u64> = Vec::with_capacity(changes.len());
     reaches.extend(changes.iter().scan(0, |reach, change| {

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Column;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Type {
@@ -21,7 +19,7 @@ pub enum Type {
     Uuid,
     Binary,
     Date,
-    /// These three have the digits of a second's fraction.
+    /// This and the next two variants hold the number of digits in a second's fraction.
     Time(u8),
     Timestamp(u8),
     Instant(u8),
@@ -30,11 +28,6 @@ pub enum Type {
 }
 
 impl Type {
-    /// Of the column's values, or of their elements if they are arrays.
-    pub fn of(column: &Column) -> Self {
-        column.logical
-    }
-
     /// The narrowest type that holds the values of both.
     pub fn join(self, other: Self) -> Self {
         let as_decimal = |of| match of {

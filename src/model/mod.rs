@@ -4,10 +4,13 @@ pub(crate) mod acknowledged;
 mod batch;
 mod captured_schema;
 pub(crate) mod change;
+mod change_range;
+mod cursor;
 mod log;
 mod logical;
 mod name;
 mod packed_runs;
+pub(crate) mod runs;
 mod table;
 mod value;
 pub(crate) mod word;
@@ -20,7 +23,11 @@ pub use captured_schema::{CapturedSchema, ChangeTable};
 #[doc(hidden)]
 pub use change::{Change, ResendReason};
 #[doc(hidden)]
-pub use log::{ChangeRange, Committed, Cursor, Entry, Layout, Mark, RowVersion, Scalar};
+pub use change_range::{ChangeRange, Committed};
+#[doc(hidden)]
+pub use cursor::{Cursor, Scalar};
+#[doc(hidden)]
+pub use log::{Entry, Layout, Mark, RowVersion};
 pub use logical::Type;
 pub use name::TableName;
 #[doc(hidden)]

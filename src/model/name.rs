@@ -1,3 +1,5 @@
+//! Table names, and how they are written in messages and commands.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

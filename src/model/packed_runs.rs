@@ -6,7 +6,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use super::acknowledged::Runs;
+use super::runs::Runs;
 
 const MOST_PAIRS: usize = 100;
 
@@ -22,7 +22,8 @@ pub fn serialize<S: Serializer>(runs: &[(u64, u64)], serializer: S) -> Result<S:
     if runs.len() <= MOST_PAIRS {
         return runs.serialize(serializer);
     }
-    let (mut distances, mut previous) = (Vec::with_capacity(runs.len() * 16), 0);
+    let mut distances = Vec::with_capacity(runs.len() * 16);
+    let mut previous = 0;
     for end in runs.iter().flat_map(|(first, last)| [*first, *last]) {
         distances.extend_from_slice(&end.wrapping_sub(previous).to_le_bytes());
         previous = end;
@@ -38,7 +39,8 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Runs, D
         Stored::Pairs(runs) => return Ok(runs),
         Stored::Packed(text) => BASE64_STANDARD.decode(text).map_err(de::Error::custom)?,
     };
-    let (distances, mut end) = (zstd::decode_all(&packed[..]).map_err(de::Error::custom)?, 0_u64);
+    let distances = zstd::decode_all(&packed[..]).map_err(de::Error::custom)?;
+    let mut end = 0_u64;
     let mut advance = |distance: &[u8; 8]| {
         end = end.wrapping_add(u64::from_le_bytes(*distance));
         end
@@ -50,7 +52,7 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Runs, D
 #[cfg(test)]
 mod tests {
     use crate::model::Acknowledged;
-    use crate::model::acknowledged::joined;
+    use crate::model::runs::joined;
 
     #[test]
     fn runs_come_back_as_they_were_stored() {

@@ -1,3 +1,5 @@
+//! Tables, columns and keys, as the catalog describes them.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -52,8 +54,8 @@ pub struct Column {
     /// The type as the engine writes it.
     pub declared: String,
     pub kind: Kind,
-    /// The dialect sets this and `length` from the other fields. Neither is stored, so a shape of any release gets the
-    /// same types as a table that is described today.
+    /// The dialect sets this and `length` from the other fields. Neither is stored, so a schema that any release stored
+    /// gets the same types as a table that is described today.
     #[serde(skip)]
     pub logical: Type,
     /// The declared limit on text in characters, or on binary values in bytes. SQLite does not enforce it.
@@ -62,19 +64,26 @@ pub struct Column {
     /// Values are arrays of `kind`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub array: bool,
-    /// Some changes lack its value.
+    /// Some changes lack this column's value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
     pub storage: Storage,
 }
 
+impl Type {
+    /// The type of the column's values, or of their elements if they are arrays.
+    pub fn of(column: &Column) -> Self {
+        column.logical
+    }
+}
+
 impl Column {
-    /// Its values need not be of its declared type, as in SQLite.
+    /// Whether the column's values need not be of its declared type, as in SQLite.
     pub fn is_loose(&self) -> bool {
         self.storage.type_name.is_empty()
     }
 
-    /// Whether its type has room for every value of `other`'s.
+    /// Whether this column's type has room for every value of `other`.
     pub(crate) fn holds(&self, other: &Column) -> bool {
         let long_enough = self.length.is_none_or(|length| other.length.is_some_and(|needed| needed <= length));
         self.logical.join(other.logical) == self.logical && long_enough
@@ -99,15 +108,15 @@ pub struct UniqueKey {
 pub struct TriggerSpec {
     /// The last part of the trigger's name.
     pub role: String,
-    /// The table that it is on, which need not be the captured one.
+    /// The table that the trigger is on, which need not be the captured table.
     pub on: TableName,
-    /// When it must fire, in the engine's terms.
+    /// The state that the catalog must report for the trigger, such as `always enabled`.
     pub state: String,
 }
 
-/// What the catalog says that would differ if rows had changed unseen by the triggers.
+/// Values from the catalog that would differ if rows had changed without firing the triggers.
 ///
-/// A fact whose value has changed is a reason to audit the table. One that comes or goes is not.
+/// An entry whose value has changed is a reason to audit the table. An entry that appears or disappears is not.
 pub type CatalogFingerprint = BTreeMap<String, String>;
 
 /// A table as the catalog has it now.
@@ -121,9 +130,9 @@ pub struct Table {
     /// Whatever else the dialect builds triggers from.
     pub metadata: serde_json::Value,
     pub fingerprint: CatalogFingerprint,
-    /// When it was created or last altered, in microseconds since 1970, if the catalog says.
+    /// When the table was created or last altered, in microseconds since 1970, if the catalog says.
     pub altered: Option<i64>,
-    /// The facts cannot show a TRUNCATE, so each drain must count the rows.
+    /// The fingerprint cannot show a TRUNCATE, so each drain must count the rows.
     pub needs_count: bool,
     /// Why the table cannot be captured, and the remedy.
     pub refusal: Option<String>,

@@ -9,7 +9,7 @@ pub const MAX_VALUE_BYTES: usize = 256 << 20;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value<'a> {
     Null,
-    /// The engine does not say what it is.
+    /// The engine did not give the value.
     Missing,
     Boolean(bool),
     Integer(i64),
@@ -51,13 +51,15 @@ impl Span {
     }
 }
 
+/// A buffer of row images, each of which a [`Span`] finds.
 #[derive(Debug, Default)]
 pub struct Images {
     bytes: Vec<u8>,
 }
 
 impl Images {
-    /// Room that is never written to takes no memory, whereas growing would copy and leave holes in the heap.
+    /// Reserves the room at once. Room that is never written to takes no memory, whereas growing would copy and leave
+    /// holes in the heap.
     pub(crate) fn with_room(bytes: usize) -> Self {
         Self { bytes: Vec::with_capacity(bytes + bytes / 8) }
     }
@@ -154,9 +156,9 @@ impl<'a> Values<'a> {
 
     #[inline]
     fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
-        let (taken, rest) = self.0.split_first_chunk()?;
+        let (bytes, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
-        Some(*taken)
+        Some(*bytes)
     }
 
     #[inline]

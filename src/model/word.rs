@@ -14,6 +14,7 @@ impl Word {
         !self.quoted && self.text.contains(['*', '?'])
     }
 
+    /// Case is ignored unless `exactly` is set.
     pub fn matches(&self, name: &str, exactly: bool) -> bool {
         let fold = |text: &str| if exactly { text.to_owned() } else { text.to_lowercase() };
         if self.is_pattern() {

@@ -7,7 +7,7 @@ use crate::server::{ALL, SQLITE};
 
 crate::tests! {
     ALL => [a_row_that_leaves_its_filter_is_deleted, no_command_delivers_what_the_file_excludes],
-    SQLITE => [a_pipeline_lives_in_a_file, a_wrong_file_names_its_line, a_mistyped_destination_makes_nothing, a_tilde_is_the_home_folder, endless_input_is_refused, a_filter_that_cannot_work_is_refused],
+    SQLITE => [a_pipeline_lives_in_a_file, a_wrong_file_names_its_line, a_mistyped_destination_makes_nothing, an_unknown_scheme_lists_every_kind_of_destination, a_tilde_is_the_home_folder, endless_input_is_refused, a_filter_that_cannot_work_is_refused],
 }
 
 const FILE: &str = r#"
@@ -37,7 +37,7 @@ fn with_file(db: &Database, text: &str, arguments: &str) -> Outcome {
 fn a_pipeline_lives_in_a_file(db: &mut Database) {
     db.sql("create table orders(id int primary key, total int, card text); create table log(code text); create table other(id int)");
     db.sql("insert into orders values (1, 5, 'secret'), (2, 20, 'secret')");
-    with_file(db, FILE, "install --check").exits(3).says("orders is not captured");
+    with_file(db, FILE, "install --check").exits(3).says("table \"orders\" is not captured");
     assert_eq!(db.traces(), [""; 0]);
     with_file(db, FILE, "install orders").exits(0).says("without: card");
     with_file(db, &format!("\u{feff}{}", FILE.replace('\n', "\r\n")), "install").exits(0).says("log (key: code)");
@@ -58,10 +58,10 @@ fn a_pipeline_lives_in_a_file(db: &mut Database) {
 
     let looser = FILE.replace(r#"exclude = ["card"]"#, "");
     with_file(db, &looser, "install").exits(0).says("without: card");
-    with_file(db, &looser, "install --check").exits(3).says("excludes card, which the file does not say");
+    with_file(db, &looser, "install --check").exits(3).says("excludes column \"card\", but rowtap.toml does not");
     db.rowtap("install other").exits(0);
     db.sql("alter table log add extra int");
-    with_file(db, FILE, "install --check").exits(3).says("other is captured").says("log: its columns have changed");
+    with_file(db, FILE, "install --check").exits(3).says("\"other\" is captured").says("log: its columns have changed");
 }
 
 fn no_command_delivers_what_the_file_excludes(db: &mut Database) {
@@ -76,8 +76,8 @@ fn no_command_delivers_what_the_file_excludes(db: &mut Database) {
     let copy = Database::sqlite();
     let repair = format!("verify --repair --consumer copy --to {}", copy.as_destination());
     for (lines, cause) in [
-        ("exclude = ['secrt']", "did you mean secret?"),
-        ("exclude = ['SEC*']", "excludes its column secret"),
+        ("exclude = ['secrt']", "did you mean \"secret\"?"),
+        ("exclude = ['SEC*']", "excludes its column \"secret\""),
         ("where = 'id > 1'", "has a filter"),
     ] {
         std::fs::write(db.path("rowtap.toml"), format!("[tables.t]\n{lines}")).unwrap();
@@ -120,6 +120,17 @@ fn a_mistyped_destination_makes_nothing(db: &mut Database) {
     for meant in ["out.parquet/", "lake/day=2027-01-05/host=a", "runs/2027-01-05T09:30:00", "me@work"] {
         db.rowtap(&format!("drain --to {meant}")).exits(0);
         assert!(db.path(meant).is_dir());
+    }
+}
+
+fn an_unknown_scheme_lists_every_kind_of_destination(db: &mut Database) {
+    for flags in ["", "--format csv"] {
+        let mut refusal = db.rowtap(&format!("drain --to ftp://app:test-password@127.0.0.1/x {flags}")).exits(2);
+        let databases = ["postgres://", "mysql://", "mariadb://", "sqlserver://", "sqlite:"];
+        for kind in ["a directory", "s3://", "kafka://", "standard output", "--exec"].into_iter().chain(databases) {
+            refusal = refusal.says(kind);
+        }
+        assert!(!refusal.stderr.contains("test-password"));
     }
 }
 

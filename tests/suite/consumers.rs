@@ -12,7 +12,11 @@ crate::tests! {
         two_drain_at_once_beside_a_writer,
         each_has_its_own_tables_and_resends,
     ],
-    SQLITE => [a_stray_drain_takes_nothing, one_that_holds_the_backlog_is_named],
+    SQLITE => [
+        a_stray_drain_takes_nothing,
+        an_unknown_consumer_is_refused_with_a_list_of_the_known_ones,
+        one_that_holds_the_backlog_is_named,
+    ],
 }
 
 #[track_caller]
@@ -74,10 +78,20 @@ fn a_change_stays_until_all_have_it_or_are_dropped(db: &mut Database) {
     db.sql("insert into t values (5)");
     let lags: Vec<_> = db.status()["consumers"].as_array().unwrap().iter().map(|own| own["pending"].clone()).collect();
     assert_eq!(lags, [1, 3]);
-    db.rowtap("drop-consumer latr").exits(1).says("there are: first, later");
     db.rowtap("drop-consumer later").exits(0);
     assert_eq!((stored(db), drain(db, "first").len(), stored(db)), (1, 1, 0));
     assert_eq!(drain(db, "later").len(), 5);
+}
+
+fn an_unknown_consumer_is_refused_with_a_list_of_the_known_ones(db: &mut Database) {
+    db.sql("create table t(id int primary key)");
+    db.rowtap("install t").exits(0);
+    db.rowtap("drop-consumer latr").exits(1).says("no drain has run yet");
+    drain(db, "first");
+    drain(db, "later");
+    for command in ["drop-consumer latr", "drop-consumer latr --table t", "resend t --consumer latr"] {
+        db.rowtap(command).exits(1).says(r#"no consumer named "latr"; the consumers are "first", "later""#);
+    }
 }
 
 fn two_drain_at_once_beside_a_writer(db: &mut Database) {
@@ -110,11 +124,11 @@ fn two_drain_at_once_beside_a_writer(db: &mut Database) {
 fn each_has_its_own_tables_and_resends(db: &mut Database) {
     db.sql("create table t(id int primary key); create table u(id int primary key)");
     db.rowtap("install t u").exits(0);
-    db.rowtap("drain --to - --consumer part --table v").exits(1).says("no captured table named v");
+    db.rowtap("drain --to - --consumer part --table v").exits(1).says("no captured table named \"v\"");
     assert_eq!((drain(db, "all").len(), drain(db, "part --table t").len()), (0, 0));
     db.sql("insert into t values (1); insert into u values (1)");
     assert_eq!((drain(db, "all").len(), stored(db), drain(db, "part").len(), stored(db)), (2, 1, 1, 0));
-    db.rowtap("resend u --consumer part").exits(1).says("does not have");
+    db.rowtap("resend u --consumer part").exits(1).says("does not subscribe to");
     db.rowtap("resend t --consumer part").exits(0);
     assert_eq!((drain(db, "all").len(), drain(db, "part").len()), (0, 2));
 

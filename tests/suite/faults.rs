@@ -35,8 +35,8 @@ fn backlog(db: &mut Database) -> Replay {
 fn a_wrong_name_gets_the_near_match(db: &mut Database) {
     db.sql("create table orders(id int primary key, total int)");
     db.sql("create view recent as select * from orders");
-    db.rowtap("install ordres").exits(1).says("did you mean").says("orders?");
-    db.rowtap("install orders --exclude-column orders.totl").exits(1).says("did you mean total?");
+    db.rowtap("install ordres").exits(1).says("did you mean").says("orders\"?");
+    db.rowtap("install orders --exclude-column orders.totl").exits(1).says("did you mean \"total\"?");
     db.rowtap("install orders --exclude-column orders.id").exits(1).says("--key");
     db.rowtap("install orders recent").exits(1).says("is a view");
     db.rowtap("install 'x*'").exits(1).says("no table matches");

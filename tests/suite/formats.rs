@@ -209,7 +209,7 @@ fn flags_that_do_not_go_together_are_refused(db: &mut Database) {
         ("--to sqlite:copy.db --store t=text", 2, "TABLE.COLUMN=text"),
         ("--to sqlite:copy.db --schema raw", 2, "has no schemas"),
         ("--to copy.db", 2, "write sqlite:PATH"),
-        ("--to ftp://127.0.0.1/x", 2, "not of an engine"),
+        ("--to ftp://127.0.0.1/x", 2, "a scheme that rowtap does not know"),
         ("--to s3://key:test-password@bucket", 2, "s3://BUCKET/PREFIX"),
     ] {
         db.rowtap(&format!("drain {arguments}")).exits(exit).says(remedy);

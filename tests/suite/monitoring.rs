@@ -46,7 +46,7 @@ fn the_run_log_is_bounded_and_records_failures(db: &mut Database) {
     (0..51).for_each(|_| drop(db.rowtap("drain --exec cat").exits(0)));
     db.sql("insert into t values (1), (2); delete from t where id = 1");
     db.rowtap("drain --exec 'cat; false'").exits(1);
-    db.rowtap("status").exits(0).says("the last drain of default failed");
+    db.rowtap("status").exits(0).says("the last drain of \"default\" failed");
     db.rowtap("drain --exec cat").exits(0);
     let status: Value = serde_json::from_str(&db.rowtap("status --format json --runs 99").stdout).unwrap();
     let runs = status["consumers"][0]["runs"].as_array().unwrap();

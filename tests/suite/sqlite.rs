@@ -129,7 +129,7 @@ fn install_refuses_triggers_that_cannot_run(db: &mut Database) {
     // SQLite allows a depth of 1,000. It adds up those of subqueries only when it compiles a trigger for a write.
     db.sql(&format!("create unique index deep on t(n{})", " + 1".repeat(600)));
     for command in ["install u t", "install u t --dry-run"] {
-        let refusal = db.rowtap(command).exits(1).says("cannot capture t").says("would make writes fail");
+        let refusal = db.rowtap(command).exits(1).says("cannot capture table \"t\"").says("would make writes fail");
         assert_eq!(refusal.says("too large").stdout, "");
     }
     assert_eq!(db.traces(), [""; 0]);

@@ -4,7 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use crate::bookkeeping::INSTALL_LOCK;
-use crate::dialect::{Step, TriggerDdl, Work};
+use crate::dialect::{Connection, Step, TriggerDdl, Work};
 use crate::fault::{Passing, crash_point};
 use crate::retry::Backoff;
 
@@ -24,7 +24,7 @@ impl Script {
         self
     }
 
-    /// As the engine's command-line client reads it.
+    /// The script, as the engine's command-line client reads it.
     pub fn text(&self, source: &dyn TriggerDdl) -> String {
         let statements = self.steps.iter().flat_map(|step| &step.statements);
         statements.map(|statement| source.terminated(statement) + "\n").join("\n")
@@ -54,14 +54,18 @@ fn run_step(source: &mut dyn TriggerDdl, step: &Step) -> Result<()> {
 }
 
 fn blocked(source: &mut dyn TriggerDdl, step: &Step) -> anyhow::Error {
-    let tables = if step.locks.is_empty() { "rowtap's tables".into() } else { step.locks.iter().join(", ") };
+    let tables = if step.locks.is_empty() {
+        "rowtap's tables".into()
+    } else {
+        step.locks.iter().map(|table| format!("\"{table}\"")).join(", ")
+    };
     let blockers = source.blockers(&step.locks).unwrap_or_default();
     let holder = if blockers.is_empty() { "another connection".into() } else { blockers.join(" and ") };
     Passing::Busy(format!("cannot lock {tables}, held by {holder}; try again when that has finished")).into()
 }
 
 /// Keeps other installs and uninstalls out until the connection closes.
-pub(super) fn exclude_others(source: &mut dyn TriggerDdl) -> Result<()> {
+pub(super) fn exclude_others(source: &mut dyn Connection) -> Result<()> {
     if !source.lock(INSTALL_LOCK)? {
         return Err(
             Passing::Busy("another install or uninstall is running; try again when it has finished".into()).into()
