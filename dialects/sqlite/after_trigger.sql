@@ -6,9 +6,9 @@ NOT EXISTS (SELECT 1 FROM {{ c.table }} AS t WHERE {{ c.displaced_is("t") }})
 CREATE TRIGGER {{ name }} AFTER {{ event }} ON {{ c.table }}
 BEGIN
   INSERT INTO {{ c.changes }} (op, ts, rid,
-    {{ c.slots(4) }})
+    {{ c.log_columns(4) }})
   SELECT 'd', ts, rid,
-    {{ c.slots(4) }}
+    {{ c.log_columns(4) }}
   FROM {{ c.displaced }}
   WHERE ts = julianday('now')
     AND ({{ gone() }});
@@ -17,7 +17,7 @@ BEGIN
     OR {{ gone() }};
 {%- for image in images %}
   INSERT INTO {{ c.changes }} (op, ts, rid,
-    {{ c.slots(4) }}, stale)
+    {{ c.log_columns(4) }}, stale)
   VALUES ('{{ image.op }}', julianday('now'), {{ c.rowid(image.row) }},
     {{ c.row(image.row) }},
     {{ image.stale }});

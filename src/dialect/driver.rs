@@ -25,6 +25,11 @@ pub(super) trait Server: Database + sqlx::database::HasStatementCache {
     const TLS: &str;
 
     fn passing(error: &dyn sqlx::error::DatabaseError) -> Option<fn(String) -> Passing>;
+
+    /// What the user can do about a final error, where the server's own message does not say.
+    fn remedy(_error: &dyn sqlx::error::DatabaseError) -> Option<&'static str> {
+        None
+    }
 }
 
 pub(super) struct Driver<DB: Database> {
@@ -181,6 +186,7 @@ pub(super) fn translate<DB: Server>(error: sqlx::Error) -> anyhow::Error {
     match error {
         sqlx::Error::Database(error) => match DB::passing(&*error) {
             Some(passing) => passing(error.message().to_owned()).into(),
+            None if let Some(remedy) = DB::remedy(&*error) => anyhow!("{}; {remedy}", error.message()),
             None => anyhow!("{}", error.message()),
         },
         sqlx::Error::Io(error) => Passing::Unreachable(format!("no connection to the server ({error})")).into(),

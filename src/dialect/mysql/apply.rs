@@ -1,9 +1,10 @@
-//! MySQL as the keeper of a copy. Rows arrive in multi-row statements, since LOAD DATA is off by default.
+//! Writes a copy into MySQL. Rows arrive in multi-row statements, since LOAD DATA is off by default.
 
 use std::cmp::Reverse;
 use std::io::Write;
 
 use anyhow::Result;
+use askama::Template;
 use itertools::Itertools;
 use sea_query::{MysqlQueryBuilder, Table};
 
@@ -33,21 +34,59 @@ const PAGE_BYTES: u64 = 7800;
 const INLINE_BYTES: u64 = 255;
 const POINTER_BYTES: u64 = 42;
 
-/// The most bytes that a value takes in its row, and in that row's page.
-fn widths(slot: &TargetColumn) -> (u64, u64) {
-    match (held_as(slot), slot.length) {
+#[derive(Template)]
+#[template(path = "mysql/copy_nullable.sql")]
+struct CopyNullable {
+    name: Sql,
+}
+
+#[derive(Template)]
+#[template(path = "mysql/copy_filled.sql")]
+struct CopyFilled {
+    name: Sql,
+}
+
+#[derive(Template)]
+#[template(path = "mysql/copy_replace.sql")]
+struct CopyReplace {
+    old: Sql,
+    new: Sql,
+    aside: Sql,
+}
+
+/// The most bytes that a value takes.
+struct Width {
+    in_row: u64,
+    in_page: u64,
+}
+
+fn width(target_column: &TargetColumn) -> Width {
+    match (held_as(target_column), target_column.length) {
         (of @ (Type::Text | Type::Binary), Some(length)) => {
             let bytes = u64::from(length) * if of == Type::Text { 4 } else { 1 };
-            (bytes + 3, if bytes > INLINE_BYTES { POINTER_BYTES } else { bytes + 2 })
+            Width { in_row: bytes + 3, in_page: if bytes > INLINE_BYTES { POINTER_BYTES } else { bytes + 2 } }
         }
-        (Type::Text | Type::Binary, None) => (13, POINTER_BYTES),
-        (Type::Uuid | Type::Decimal(_), _) => (37, 37),
-        _ => (9, 9),
+        (Type::Text | Type::Binary, None) => Width { in_row: 13, in_page: POINTER_BYTES },
+        (Type::Uuid | Type::Decimal(_), _) => Width { in_row: 37, in_page: 37 },
+        _ => Width { in_row: 9, in_page: 9 },
     }
 }
 
-fn held_as(slot: &TargetColumn) -> Type {
-    slot.plain_type((65, 30))
+/// Takes the length limit off the widest columns, until their `bytes` add up to at most `limit`.
+fn fit_within(target_columns: &mut [TargetColumn], limit: u64, bytes: impl Fn(&TargetColumn) -> u64) {
+    let mut total: u64 = target_columns.iter().map(&bytes).sum();
+    for target_column in target_columns.iter_mut().sorted_by_key(|target_column| Reverse(bytes(target_column))) {
+        let saved = bytes(target_column).saturating_sub(bytes(&TargetColumn { length: None, ..target_column.clone() }));
+        if total > limit && saved > 0 {
+            target_column.length = None;
+            total -= saved;
+        }
+    }
+}
+
+/// The type in which the copy holds a column. MySQL's decimals have at most 65 digits, 30 of them after the point.
+fn held_as(target_column: &TargetColumn) -> Type {
+    target_column.plain_type((65, 30))
 }
 
 impl TargetSchema for MySql {
@@ -55,38 +94,30 @@ impl TargetSchema for MySql {
         self.db.set("SET sql_mode = concat(@@sql_mode, ',NO_AUTO_VALUE_ON_ZERO'), default_storage_engine = InnoDB")?;
         // Strict mode refuses a wide table if any row could outgrow a page. Without it, only a row that does is
         // refused. Not every user may set this.
-        self.db.set("SET innodb_strict_mode = OFF").err().filter(Passing::is_unreachable).map_or(Ok(()), Err)?;
-        Ok(None)
+        match self.db.set("SET innodb_strict_mode = OFF") {
+            Err(error) if Passing::is_unreachable(&error) => Err(error),
+            _ => Ok(None),
+        }
     }
 
     fn name_fits(&self, name: &str) -> bool {
         name.chars().count() <= 64
     }
 
-    /// Long columns count in full towards a row, and those of middling length towards its page. `longtext` counts
-    /// little towards either, so the longest become that until the rest fit.
-    fn limit_lengths(&self, slots: &mut [TargetColumn]) {
-        type Width = fn(&TargetColumn) -> u64;
-        let limits: [(Width, u64); 2] =
-            [(|slot| widths(slot).0, ROW_BYTES - KEY_BYTES as u64), (|slot| widths(slot).1, PAGE_BYTES)];
-        for (width, limit) in limits {
-            let mut total: u64 = slots.iter().map(width).sum();
-            for slot in slots.iter_mut().sorted_by_key(|slot| Reverse(width(slot))) {
-                let saved = width(slot).saturating_sub(width(&TargetColumn { length: None, ..slot.clone() }));
-                if total > limit && saved > 0 {
-                    (slot.length, total) = (None, total - saved);
-                }
-            }
-        }
+    /// Long columns count in full towards a row, and columns of middling length towards the row's page. `longtext`
+    /// counts little towards either, so the longest columns become `longtext` until the rest fit.
+    fn limit_lengths(&self, target_columns: &mut [TargetColumn]) {
+        fit_within(target_columns, ROW_BYTES - KEY_BYTES as u64, |target_column| width(target_column).in_row);
+        fit_within(target_columns, PAGE_BYTES, |target_column| width(target_column).in_page);
     }
 
     /// The JSON type would rewrite a document, and TIMESTAMP ends in 2038.
-    fn type_name(&self, slot: &TargetColumn) -> Sql {
-        let exact = Sql::trusted(slot.collation.as_deref().unwrap_or(self.flavor.exact_collation));
-        let unit = if held_as(slot) == Type::Text { 4 } else { 1 };
-        let room = slot.key.map(|shares| KEY_BYTES / unit / shares);
-        let length = slot.length.map(|length| length as usize).into_iter().chain(room).min();
-        Sql::trusted(match (held_as(slot), length) {
+    fn type_name(&self, target_column: &TargetColumn) -> Sql {
+        let exact = Sql::trusted(target_column.collation.as_deref().unwrap_or(self.flavor.exact_collation));
+        let unit = if held_as(target_column) == Type::Text { 4 } else { 1 };
+        let room = target_column.key.map(|shares| KEY_BYTES / unit / shares);
+        let length = target_column.length.map(|length| length as usize).into_iter().chain(room).min();
+        Sql::trusted(match (held_as(target_column), length) {
             (Type::Decimal(Some((precision, scale))), _) => return sql!("decimal({precision}, {scale})"),
             (Type::Binary, Some(length)) => return sql!("varbinary({length})"),
             (Type::Text, Some(length)) => return sql!("varchar({length}) COLLATE {exact}"),
@@ -106,27 +137,23 @@ impl TargetSchema for MySql {
         })
     }
 
-    fn create_table(&self, table: &TableName, slots: &[TargetColumn]) -> String {
-        target::create_table(self, table, slots, MysqlQueryBuilder)
+    fn create_table(&self, table: &TableName, target_columns: &[TargetColumn]) -> String {
+        target::create_table(self, table, target_columns, MysqlQueryBuilder)
     }
 
-    fn add_column(&self, table: &TableName, slot: &TargetColumn) -> String {
-        target::add_column(self, table, slot, MysqlQueryBuilder)
+    fn add_column(&self, table: &TableName, target_column: &TargetColumn) -> String {
+        target::add_column(self, table, target_column, MysqlQueryBuilder)
     }
 
-    fn retype_column(&mut self, table: &TableName, slot: &TargetColumn) -> Result<()> {
-        let column = target::column_def(self, slot);
+    fn retype_column(&mut self, table: &TableName, target_column: &TargetColumn) -> Result<()> {
+        let column = target::column_def(self, target_column);
         self.db
             .execute(&Table::alter().table(target::table_ref(table)).modify_column(column).to_string(MysqlQueryBuilder))
             .map(drop)
     }
 
     fn nullable(&mut self, table: &TableName) -> Result<Vec<String>> {
-        let query = format!(
-            "SELECT column_name FROM information_schema.columns \
-             WHERE table_schema = database() AND table_name = {} AND is_nullable = 'YES'",
-            literal(&table.name)
-        );
+        let query = CopyNullable { name: literal(&table.name) }.render()?;
         Ok(self.query(&query)?.into_iter().flatten().flatten().collect())
     }
 
@@ -135,42 +162,44 @@ impl TargetSchema for MySql {
     }
 
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()> {
-        let (old, new, aside) = (ident(&table.name), ident(&other.name), ident(&format!("{}_old", other.name)));
-        let swap =
-            format!("DROP TABLE IF EXISTS {aside}; RENAME TABLE {old} TO {aside}, {new} TO {old}; DROP TABLE {aside}");
+        let aside = ident(&format!("{}_old", other.name));
+        let swap = CopyReplace { old: ident(&table.name), new: ident(&other.name), aside }.render()?;
         self.db.execute(&swap).map(drop)
     }
 
     fn filled(&mut self, table: &TableName) -> Result<Filled> {
-        Ok(Filled::parse(self.db.query(&format!(
-            "SELECT column_name, 1 FROM information_schema.columns \
-             WHERE table_schema = database() AND table_name = {} AND generation_expression <> ''",
-            literal(&table.name)
-        ))?))
+        Ok(Filled::parse(self.db.query(&CopyFilled { name: literal(&table.name) }.render()?)?))
     }
 }
 
 impl SqlTarget for MySql {
     fn suspend(&self, _key: &ForeignKey) -> [String; 2] {
-        ["0", "DEFAULT"].map(|checks| format!("SET foreign_key_checks = {checks}"))
+        ["0", "DEFAULT"].map(|checks| sql!("SET foreign_key_checks = {checks}").to_string())
     }
 
-    fn create_stage(&mut self, slots: &[TargetColumn]) -> Result<()> {
-        let columns = target::definitions(self, slots);
+    fn create_stage(&mut self, target_columns: &[TargetColumn]) -> Result<()> {
+        let columns = target::definitions(self, target_columns);
         self.db
-            .execute(&format!("DROP TEMPORARY TABLE IF EXISTS {STAGE}; CREATE TEMPORARY TABLE {STAGE} ({columns})"))
+            .execute(&sql!("DROP TEMPORARY TABLE IF EXISTS {STAGE}; CREATE TEMPORARY TABLE {STAGE} ({columns})"))
             .map(drop)
     }
 
-    fn load(&mut self, table: &TableName, slots: &[TargetColumn], rows: &[Values<'_>]) -> Result<()> {
-        let columns = Sql::list(slots.iter().map(|slot| ident(&slot.name)));
-        let head = format!("INSERT INTO {} ({columns}) VALUES ", ident(&table.name));
-        let types: Vec<_> = slots.iter().map(held_as).collect();
-        let (mut out, mut scratch) = (head.clone().into_bytes(), Vec::new());
+    fn load(&mut self, table: &TableName, target_columns: &[TargetColumn], rows: &[Values<'_>]) -> Result<()> {
+        let columns = Sql::list(target_columns.iter().map(|target_column| ident(&target_column.name)));
+        let head = sql!("INSERT INTO {} ({columns}) VALUES ", ident(&table.name));
+        let types: Vec<_> = target_columns.iter().map(held_as).collect();
+        let mut out = head.as_bytes().to_vec();
+        let mut scratch = Vec::new();
         for row in rows.iter().enumerate() {
             target::each_value(row, &types, &mut scratch, |index, value, typed| {
                 out.push(if index == 0 { b'(' } else { b',' });
-                constant(&mut out, value, typed, types[index], slots[index].key.map(|shares| KEY_BYTES / shares.max(1)))
+                constant(
+                    &mut out,
+                    value,
+                    typed,
+                    types[index],
+                    target_columns[index].key.map(|shares| KEY_BYTES / shares.max(1)),
+                )
             })?;
             out.push(b')');
             if out.len() >= STATEMENT_BYTES || row.0 + 1 == rows.len() {
@@ -185,16 +214,17 @@ impl SqlTarget for MySql {
 
     /// The stage has no index, so it must be read first.
     fn update_joined(&self, table: &Sql, other: &Sql, values: &[(Sql, Sql)], on: &Sql) -> String {
-        format!("UPDATE {other} AS s STRAIGHT_JOIN {table} AS t ON {on} SET {}", target::assignments("t.", values))
+        sql!("UPDATE {other} AS s STRAIGHT_JOIN {table} AS t ON {on} SET {}", target::assignments("t.", values))
+            .to_string()
     }
 
     fn delete_joined(&self, table: &Sql, other: &Sql, _key: &[Sql], on: &Sql) -> String {
-        format!("DELETE t FROM {other} AS s STRAIGHT_JOIN {table} AS t ON {on}")
+        sql!("DELETE t FROM {other} AS s STRAIGHT_JOIN {table} AS t ON {on}").to_string()
     }
 
-    fn same(&self, slot: &TargetColumn, left: &Sql, right: &Sql) -> Sql {
+    fn same(&self, target_column: &TargetColumn, left: &Sql, right: &Sql) -> Sql {
         let exact = |value| sql!("CONVERT({value} USING utf8mb4) COLLATE {}", self.flavor.exact_collation);
-        if held_as(slot) == Type::Text {
+        if held_as(target_column) == Type::Text {
             sql!("{} <=> {}", exact(left), exact(right))
         } else {
             sql!("{left} <=> {right}")
@@ -205,12 +235,13 @@ impl SqlTarget for MySql {
         literal(text.trim_end_matches('Z'))
     }
 
-    fn as_text(&self, slot: &TargetColumn, value: &Sql) -> Sql {
-        if held_as(slot) == Type::Binary { sql!("hex({value})") } else { value.clone() }
+    fn as_text(&self, target_column: &TargetColumn, value: &Sql) -> Sql {
+        if held_as(target_column) == Type::Binary { sql!("hex({value})") } else { value.clone() }
     }
 }
 
-/// `room` is the bytes that a key has for it.
+/// Writes `value` as a constant of type `of`. `None` if MySQL cannot hold the value. For a column of the key, `room` is
+/// the most bytes that the value may take.
 fn constant(
     out: &mut Vec<u8>,
     value: Value<'_>,
@@ -236,8 +267,9 @@ fn constant(
         (Some(Typed::Binary(bytes)), _) if fits(bytes.len()) => write!(out, "x'{}'", hex(bytes)).ok()?,
         (Some(Typed::Uuid(uuid)), _) => write!(out, "'{uuid}'").ok()?,
         (Some(Typed::Time(nanos)), _) if nanos % 1000 == 0 && nanos.abs() < 839 * 3600 * NANOS_A_SECOND => {
-            let (sign, seconds, micros) =
-                (if nanos < 0 { "-" } else { "" }, nanos.abs() / NANOS_A_SECOND, nanos.abs() / 1000);
+            let sign = if nanos < 0 { "-" } else { "" };
+            let seconds = nanos.abs() / NANOS_A_SECOND;
+            let micros = nanos.abs() / 1000;
             write!(out, "'{sign}{}:{}:{}.{:06}'", seconds / 3600, seconds / 60 % 60, seconds % 60, micros % 1_000_000)
                 .ok()?;
         }

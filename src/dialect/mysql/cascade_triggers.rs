@@ -1,11 +1,11 @@
-//! The triggers on other tables that log the cascades which reach a captured one.
+//! The triggers on other tables that log the cascades which reach a captured table.
 
 use anyhow::{Context, Result};
 use askama::Template;
 use itertools::Itertools;
 
-use super::cascade::{Cascade, Effect, ROW};
-use super::storage::{self, Form};
+use super::cascade::{Cascade, Effect, ROW, Referring};
+use super::storage::{self, Form, Layout};
 use super::triggers::{LogColumn, MySqlTriggers, equal};
 use super::{ident, identical};
 use crate::dialect::sql::{Sql, sql, statement, wrapped};
@@ -16,12 +16,13 @@ struct BeforeCascade<'a> {
     c: &'a MySqlTriggers<'a>,
     t: &'a Pair<'a>,
     name: Sql,
+    /// True if an update leaves the referenced columns as they were.
     unmoved: Option<Sql>,
     inputs: Vec<(Sql, Sql)>,
     locked: Vec<Sql>,
     locks: Vec<Sql>,
     with: Sql,
-    effects: &'a [Logged],
+    effects: &'a [LoggedEffect],
 }
 
 #[derive(Template)]
@@ -30,6 +31,7 @@ struct AfterCascade<'a> {
     c: &'a MySqlTriggers<'a>,
     t: &'a Pair<'a>,
     name: Sql,
+    /// Finds the parent's row as it was, if IGNORE skipped its update.
     skipped: Option<Sql>,
     witnesses: Vec<&'a Witness>,
 }
@@ -44,7 +46,7 @@ struct Pair<'a> {
 }
 
 /// One effect of a cascade. Without `log`, its rows cannot be worked out.
-struct Logged {
+struct LoggedEffect {
     rows: Sql,
     log: Option<Log>,
 }
@@ -55,10 +57,12 @@ struct Log {
     witness: Option<Witness>,
 }
 
-/// The foreign key of the last row that an effect logged. If a row still has it afterwards, the cascade stopped short.
+/// The foreign key value of the last row that an effect logged. If a row still has that value afterwards, the cascade
+/// stopped short.
 struct Witness {
-    /// The session's variables that keep it, each with the trigger's variable that it is read into.
+    /// The session's variables that keep the value, each with the trigger's variable that it is read into.
     variables: Vec<(Sql, Sql)>,
+    /// True if a row still has the value.
     remains: Sql,
 }
 
@@ -78,9 +82,10 @@ impl Log {
     }
 }
 
-pub(super) fn all(c: &MySqlTriggers<'_>, cascades: &[Cascade<'_>]) -> Result<Vec<String>> {
+/// A BEFORE and an AFTER trigger for each cascade that reaches the captured table.
+pub(super) fn all(c: &MySqlTriggers<'_>) -> Result<Vec<String>> {
     let Some(notes) = &c.notes else { return Ok(Vec::new()) };
-    cascades.iter().map(|cascade| pair(c, notes, cascade)).flatten_ok().collect()
+    c.cascades().iter().map(|cascade| pair(c, notes, cascade)).flatten_ok().collect()
 }
 
 fn unchanged(row: &'static str, columns: &[&String]) -> Sql {
@@ -95,7 +100,8 @@ fn pair(c: &MySqlTriggers<'_>, notes: &Sql, cascade: &Cascade<'_>) -> Result<[St
         notes,
         note: sql!("@{}", Sql::trusted(c.trigger_name(&cascade.role("id")))),
     };
-    let (referenced, updates) = (cascade.referenced(), cascade.event() == "update");
+    let referenced = cascade.referenced();
+    let updates = cascade.event() == "update";
     let unmoved = updates.then(|| unchanged("NEW", &referenced));
     let skipped = (updates && !c.metadata.constrained.is_empty())
         .then(|| sql!("{} AND {}", equal("OLD", referenced.clone()), unchanged("t", &referenced)));
@@ -104,27 +110,39 @@ fn pair(c: &MySqlTriggers<'_>, notes: &Sql, cascade: &Cascade<'_>) -> Result<[St
     let logged = |(effect, number)| logged(c, effect, &t.note, may_stop_short.then_some(number));
     let effects = &effects.iter().zip(1..).map(logged).collect::<Result<Vec<_>>>()?;
     let witnesses = effects.iter().filter_map(|effect| effect.log.as_ref()?.witness.as_ref()).collect();
-    let (inputs, locked, locks) = (cascade.inputs(), cascade.locked(), cascade.root_locks());
     Ok([
-        statement(&BeforeCascade { c, t, name: name("before"), unmoved, inputs, locked, locks, with, effects })?,
+        statement(&BeforeCascade {
+            c,
+            t,
+            name: name("before"),
+            unmoved,
+            inputs: cascade.inputs(),
+            locked: cascade.locked(),
+            locks: cascade.root_locks(),
+            with,
+            effects,
+        })?,
         statement(&AfterCascade { c, t, name: name("after"), skipped, witnesses })?,
     ])
 }
 
 /// `witness` is the number of the effect's witness, if it is to have one.
-fn logged(c: &MySqlTriggers<'_>, effect: &Effect, note: &Sql, witness: Option<usize>) -> Result<Logged> {
+fn logged(c: &MySqlTriggers<'_>, effect: &Effect, note: &Sql, witness: Option<usize>) -> Result<LoggedEffect> {
     let Effect { joins, filter, changes, unknown, .. } = effect;
     let rows = sql!("{joins}\n      WHERE {filter}");
-    if *unknown || changes.iter().any(|(name, _)| c.metadata.feed_virtual.contains(name)) {
-        return Ok(Logged { rows, log: None });
+    if *unknown || changes.iter().any(|(name, _)| c.metadata.virtual_column_inputs.contains(name)) {
+        return Ok(LoggedEffect { rows, log: None });
     }
-    let (mut variables, mut old, mut new) = (Vec::new(), Vec::new(), Vec::new());
-    for LogColumn { column, slot, form, .. } in &c.columns {
-        let (name, value) = (sql!("_old_{slot}"), form.stored(&sql!("{ROW}.{}", ident(&column.name))));
+    let mut variables = Vec::new();
+    let mut old = Vec::new();
+    let mut new = Vec::new();
+    for LogColumn { column, name: log_column, form, .. } in &c.columns {
+        let name = sql!("_old_{log_column}");
+        let value = form.stored(&sql!("{ROW}.{}", ident(&column.name)));
         variables.push(Variable { name: name.clone(), declared: form.variable_type(column), value });
         old.push(name.clone());
         if changes.iter().any(|(changed, _)| *changed == column.name) {
-            let name = sql!("_new_{slot}");
+            let name = sql!("_new_{log_column}");
             new.push(form.stored(&name));
             variables.push(Variable { name, declared: form.key_type(column), value: effect.new_value(&column.name) });
         } else {
@@ -134,11 +152,11 @@ fn logged(c: &MySqlTriggers<'_>, effect: &Effect, note: &Sql, witness: Option<us
     let new = (!changes.is_empty()).then(|| wrapped(new, ", ", 4));
     let insert = c.log(Some(wrapped(old, ", ", 4)), new, Some(note))?;
     let witness = witness.map(|number| Witness::new(c, effect, note, number, &mut variables)).transpose()?;
-    Ok(Logged { rows, log: Some(Log { variables, insert, witness }) })
+    Ok(LoggedEffect { rows, log: Some(Log { variables, insert, witness }) })
 }
 
 impl Witness {
-    /// Adds what the cursor must read for it to `fetched`.
+    /// Adds the variables that the cursor must fill for the witness to `fetched`.
     fn new(
         c: &MySqlTriggers<'_>,
         effect: &Effect,
@@ -146,12 +164,15 @@ impl Witness {
         number: usize,
         fetched: &mut Vec<Variable>,
     ) -> Result<Self> {
-        let (columns, table) = &effect.referring;
-        let (mut variables, mut tests) = (Vec::new(), Vec::new());
+        let Referring { columns, table } = &effect.referring;
+        let mut variables = Vec::new();
+        let mut tests = Vec::new();
         for (place, name) in columns.iter().enumerate() {
-            let column = c.column(name).with_context(|| format!("a foreign key has the unknown column {name}"))?;
-            let (kept, read) = (sql!("{note}_{number}_{place}"), sql!("_key_{place}"));
-            let (declared, value) = (Form::of(column, c.metadata.wide).key_type(column), sql!("{ROW}.{}", ident(name)));
+            let column = c.column(name).with_context(|| format!("a foreign key has the unknown column \"{name}\""))?;
+            let kept = sql!("{note}_{number}_{place}");
+            let read = sql!("_key_{place}");
+            let declared = Form::of(column, Layout::of(&c.metadata)).key_type(column);
+            let value = sql!("{ROW}.{}", ident(name));
             fetched.push(Variable { name: read.clone(), declared, value });
             tests.push(sql!("t.{} = {}", ident(name), storage::collated(column, &kept)));
             variables.push((kept, read));
@@ -169,7 +190,8 @@ impl Witness {
 mod tests {
     use serde_json::json;
 
-    use super::super::{MYSQL, types};
+    use super::super::flavor::MYSQL;
+    use super::super::types;
     use super::*;
     use crate::model::{CapturedSchema, ChangeTable, TableName};
 
@@ -193,7 +215,7 @@ mod tests {
             revision: CapturedSchema::REVISION,
             trusted_until: None,
         };
-        let triggers = MySqlTriggers::new(&ChangeTable { id: 1, captured_schema }, &MYSQL).unwrap().triggers().unwrap();
+        let triggers = all(&MySqlTriggers::new(&ChangeTable { id: 1, captured_schema }, &MYSQL).unwrap()).unwrap();
         let before = triggers.iter().find(|trigger| trigger.contains("BEFORE DELETE ON `p`")).unwrap();
         let test = "SET _fires = @@enable_cascade_triggers AND NOT @@innodb_native_foreign_keys;\n    \
                     IF _fires THEN\n      LEAVE capture;";

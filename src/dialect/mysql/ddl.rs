@@ -1,5 +1,7 @@
+//! Writes and runs the SQL that installs and removes capture.
+//!
 //! DDL is not transactional here. Triggers are made last and dropped first, under a lock on their tables, and
-//! what is recorded always covers what exists.
+//! an object is recorded in rowtap's tables for as long as it may exist.
 
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
@@ -9,16 +11,18 @@ use askama::Template;
 use itertools::Itertools;
 use sea_query::MysqlQueryBuilder;
 
-use super::cascade::notes;
-use super::catalog::EngineMetadata;
+use super::metadata::EngineMetadata;
 use super::triggers::MySqlTriggers;
-use super::{MySql, account, anchor_name, ident, own, sql_mode, state_table_name, storage};
+use super::{
+    MySql, SET_SQL_MODE, account, anchor_name, cascade_notes, cascade_triggers, ident, own, state_table_name, storage,
+};
 use crate::dialect::sql::{Sql, sql, statements, wrapped};
 use crate::dialect::{Logged, StateTable, Step, Trigger, TriggerDdl, TriggerReview, Work, Write};
 use crate::fault::{Passing, crash_point};
 use crate::model::{CapturedSchema, ChangeTable, Column, Table, TableName};
 
-/// The server's own limit is a whole second for each table, and writers queue behind all of that.
+/// How long DDL waits for its locks. The server's shortest limit is a second for each table, and writers would queue
+/// for all of that time.
 const LOCK_WAIT: Duration = Duration::from_millis(400);
 
 const FIRE_TRIAL: &str = "REPLACE INTO _rowtap_trial VALUES (1)";
@@ -40,23 +44,24 @@ impl TriggerDdl for MySql {
 
     fn drop_bookkeeping(&self) -> Result<Vec<String>> {
         let tables = StateTable::ALL.map(StateTable::stem).into_iter().chain(["cascades", "trial"]).map(own);
-        Ok(vec![format!("DROP TABLE IF EXISTS {}", wrapped(tables, ", ", 2))])
+        Ok(vec![sql!("DROP TABLE IF EXISTS {}", wrapped(tables, ", ", 2)).to_string()])
     }
 
     fn create_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
         MySqlTriggers::new(change_table, self.flavor)?.tables()
     }
 
-    /// Goes by the id alone, since a restore without rows leaves no shape to say which of these tables there are.
+    /// Goes by the id alone, since a restore without rows leaves no captured schema to say which of these tables there are.
     fn drop_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
         let anchor = self.flavor.needs_anchor.then(|| Sql::trusted(anchor_name(change_table.id)));
-        let tables = [own(&change_table.stem()), notes::name(change_table.id)].into_iter().chain(anchor);
-        Ok(vec![format!("DROP TABLE IF EXISTS {}", Sql::list(tables))])
+        let tables = [own(&change_table.stem()), cascade_notes::name(change_table.id)].into_iter().chain(anchor);
+        Ok(vec![sql!("DROP TABLE IF EXISTS {}", Sql::list(tables)).to_string()])
     }
 
-    /// The first is the trial trigger, which [`Self::steps`] fires before it makes the others.
+    /// The first statement makes the trial trigger, which [`Self::steps`] fires before it makes the others.
     fn create_triggers(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
-        MySqlTriggers::new(change_table, self.flavor)?.triggers()
+        let capture = MySqlTriggers::new(change_table, self.flavor)?;
+        Ok([capture.triggers()?, cascade_triggers::all(&capture)?].concat())
     }
 
     fn shared_triggers(&mut self, works: &[&Work], added: &[ChangeTable]) -> Result<Vec<Work>> {
@@ -64,10 +69,10 @@ impl TriggerDdl for MySql {
     }
 
     fn drop_trigger(&self, trigger: &Trigger) -> String {
-        format!("DROP TRIGGER IF EXISTS {}", ident(&trigger.name))
+        sql!("DROP TRIGGER IF EXISTS {}", ident(&trigger.name)).to_string()
     }
 
-    /// Only with TRIGGER can a drain see that the triggers are there, and only with REFERENCES every foreign key.
+    /// A drain needs TRIGGER to see that the triggers are there, and REFERENCES to see every foreign key.
     fn grant(&self, role: &str, change_table: Option<&ChangeTable>) -> Result<Vec<String>> {
         let rights = match change_table {
             None => {
@@ -91,7 +96,7 @@ impl TriggerDdl for MySql {
                 hosts.chain(capture.anchor).map(|host| sql!("TRIGGER ON {host}")).chain(drained).collect()
             }
         };
-        Ok(rights.iter().map(|right| format!("GRANT {right} TO {}", self.grantee(role))).collect())
+        Ok(rights.iter().map(|right| sql!("GRANT {right} TO {}", self.grantee(role)).to_string()).collect())
     }
 
     fn grantee(&self, role: &str) -> Sql {
@@ -109,14 +114,14 @@ impl TriggerDdl for MySql {
         };
         let transaction = |records| plain(between("START TRANSACTION".into(), records, "COMMIT"));
         let mut steps =
-            vec![plain(["SET NAMES utf8mb4", sql_mode!(), "SET lock_wait_timeout = 1"].map(str::to_owned).into())];
-        let tries = works.iter().any(|work| !work.create_triggers.is_empty());
+            vec![plain(["SET NAMES utf8mb4", SET_SQL_MODE, "SET lock_wait_timeout = 1"].map(str::to_owned).into())];
+        let has_trial = works.iter().any(|work| !work.create_triggers.is_empty());
         for mut work in works {
             let trial = (!work.create_triggers.is_empty()).then(|| self.trial(work.create_triggers.remove(0)));
             let locks = work.locks.into_iter().sorted().dedup().collect_vec();
             let lock =
-                format!("LOCK TABLES {}", Sql::list(locks.iter().map(|table| sql!("{} WRITE", ident(&table.name)))));
-            let swap = between(lock, [work.drop_triggers, work.create_triggers].concat(), "UNLOCK TABLES");
+                sql!("LOCK TABLES {}", Sql::list(locks.iter().map(|table| sql!("{} WRITE", ident(&table.name)))));
+            let swap = between(lock.to_string(), [work.drop_triggers, work.create_triggers].concat(), "UNLOCK TABLES");
             // A shared trigger takes its table's lock by itself, since MySQL 9.6 fails PRECEDES under LOCK TABLES.
             let create =
                 Step { statements: work.create, locks: if swap.is_empty() { locks.clone() } else { Vec::new() } };
@@ -129,7 +134,9 @@ impl TriggerDdl for MySql {
                 transaction(work.drop_records),
             ]);
         }
-        steps.extend(tries.then(|| plain(vec![END_TRIAL.into()])));
+        if has_trial {
+            steps.push(plain(vec![END_TRIAL.into()]));
+        }
         steps.retain(|step| !step.statements.is_empty());
         Ok(steps)
     }
@@ -157,12 +164,14 @@ impl TriggerDdl for MySql {
         });
         if result.is_err() {
             self.db.execute("ROLLBACK; UNLOCK TABLES").ok();
-            self.resume_role().inspect(|statement| _ = self.db.execute(statement));
+            if let Some(statement) = self.resume_role() {
+                self.db.execute(&statement).ok();
+            }
         }
         result
     }
 
-    /// Which table a session holds is not recorded by default, so these are the oldest open transactions.
+    /// Which table a session holds is not recorded by default, so this lists the oldest open transactions.
     fn blockers(&mut self, _tables: &[TableName]) -> Result<Vec<String>> {
         self.db.column(&Blockers.render()?)
     }
@@ -173,7 +182,7 @@ impl TriggerReview for MySql {
         storage::logged(installed, now)
     }
 
-    /// Triggers need no index but those that they name, and the first revision named none.
+    /// Triggers depend only on the indexes that they name, and the triggers of the first revision name no index.
     fn adapts(&self, installed: &CapturedSchema, wanted: &CapturedSchema) -> bool {
         let (Ok(then), Ok(now)) = (EngineMetadata::of(&installed.metadata), EngineMetadata::of(&wanted.metadata))
         else {
@@ -189,7 +198,7 @@ impl TriggerReview for MySql {
     }
 
     fn known_fault(&self, installed: &CapturedSchema) -> Option<&'static str> {
-        let cascades = EngineMetadata::of(&installed.metadata).is_ok_and(|metadata| !metadata.foreign_keys.is_empty());
+        let cascades = EngineMetadata::of(&installed.metadata).is_ok_and(|metadata| metadata.has_cascades());
         match (cascades, self.flavor.needs_anchor) {
             _ if installed.revision > 1 => None,
             (true, true) => Some("writes under LOCK TABLES can fail, and cascades can deadlock or go uncaptured"),
@@ -219,12 +228,12 @@ impl MySql {
     }
 
     fn resume_role(&self) -> Option<String> {
-        self.session_role.as_ref().map(|role| format!("SET ROLE {role}"))
+        self.session_role.as_ref().map(|role| sql!("SET ROLE {role}").to_string())
     }
 
     /// Runs `statement`, and interrupts it from a second connection if it waits.
     fn lock_briefly(&mut self, statement: &str) -> Result<()> {
-        let kill = format!("KILL QUERY {}", self.db.value("SELECT CONNECTION_ID()")?.parse::<u64>()?);
+        let kill = sql!("KILL QUERY {}", self.db.value("SELECT CONNECTION_ID()")?.parse::<u64>()?);
         let mut watcher = self.db.another()?;
         let (done, finished) = channel::<()>();
         let watchdog = std::thread::spawn(move || {

@@ -4,16 +4,24 @@
 
 mod apply;
 mod cascade;
+mod cascade_notes;
 mod cascade_triggers;
 mod catalog;
 mod catalog_cache;
+mod change_log;
 mod check;
 mod ddl;
-mod hold;
+mod flavor;
+mod indexes;
+mod lock_watch;
+mod metadata;
+mod options;
 mod purge;
-mod read;
+mod scan;
 mod shared_triggers;
 mod storage;
+mod stream;
+mod trigger_catalog;
 mod triggers;
 mod types;
 
@@ -21,29 +29,27 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use askama::Template;
+use itertools::Itertools;
 use sea_query::{IntoTableRef, MysqlQueryBuilder, TableRef};
-use sqlx::ConnectOptions;
-use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlSslMode};
-use url::Url;
+use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
 use xxhash_rust::xxh3::xxh3_64;
 
+use self::flavor::{Flavor, MARIADB, MYSQL};
 use super::driver::{Driver, Server};
+use super::row::{FromRow, row};
 use super::sql::{Sql, sql};
-use super::url::{is_local, parameter};
 use super::{Fingerprint, TextRows};
 use crate::dialect::{Among, COPY_STEM, Connection, StateStore, StateTable, Write};
 use crate::fault::{Passing, usage};
 use crate::model::{ChangeTable, Column};
 
+pub(super) use self::options::{options, place};
+
 const PREFIX: &str = "_rowtap_";
 
-/// Triggers keep the mode under which they were made. This one cuts no value and refuses no date.
-macro_rules! sql_mode {
-    () => {
-        "SET sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'"
-    };
-}
-use sql_mode;
+/// Triggers keep the mode under which they were made. This mode truncates no value and refuses no date.
+const SET_SQL_MODE: &str = "SET sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'";
 
 type Db = Driver<sqlx::MySql>;
 
@@ -51,66 +57,34 @@ pub(super) struct MySql {
     db: Db,
     database: String,
     flavor: &'static Flavor,
-    /// The session's role, if triggers that it makes will run without it.
+    /// The session's role, if the triggers that the session makes will run without that role.
     session_role: Option<Sql>,
-    known: Option<catalog_cache::CatalogCache>,
-    held: hold::Held,
+    catalog_cache: Option<catalog_cache::CatalogCache>,
+    /// `None` unless a lock watcher is running.
+    watched_tables: Option<lock_watch::WatchedTables>,
 }
 
-/// All that differs between the two servers.
-struct Flavor {
-    name: &'static str,
-    oldest: (u32, u32),
-    session: &'static str,
-    innodb_tables: &'static str,
-    /// Tells all strings apart, trailing spaces included.
-    exact_collation: &'static str,
-    /// AFTER UPDATE triggers fire for rows that IGNORE skipped.
-    fires_when_ignored: bool,
-    /// Triggers must share one handle on a table, as [`triggers`] explains.
-    needs_anchor: bool,
-    /// A trigger has the rights of its definer's default roles.
-    triggers_have_roles: bool,
-    /// True of an index that a query may name.
-    usable_index: &'static str,
-    /// Makes a read fail, rather than queue behind another session's request for a metadata lock.
-    impatient: &'static str,
+#[derive(Template)]
+#[template(path = "mysql/session.sql")]
+struct Session {
+    set_sql_mode: &'static str,
 }
 
-const MYSQL: Flavor = Flavor {
-    name: "MySQL",
-    oldest: (8, 0),
-    session: "SET max_execution_time = 0, information_schema_stats_expiry = 0",
-    innodb_tables: "innodb_tables",
-    exact_collation: "utf8mb4_0900_bin",
-    fires_when_ignored: false,
-    needs_anchor: false,
-    triggers_have_roles: true,
-    usable_index: "is_visible = 'YES'",
-    // The least lock_wait_timeout is a whole second.
-    impatient: "SET max_execution_time = 150",
-};
+row! {
+    struct ServerRow {
+        version: String,
+        role: String,
+        /// The binary log records statements, not rows.
+        logs_statements: bool,
+    }
+}
 
-const MARIADB: Flavor = Flavor {
-    name: "MariaDB",
-    oldest: (10, 6),
-    session: "SET max_statement_time = 0, idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0",
-    innodb_tables: "innodb_sys_tables",
-    exact_collation: "utf8mb4_nopad_bin",
-    fires_when_ignored: true,
-    needs_anchor: true,
-    triggers_have_roles: false,
-    usable_index: "ignored = 'NO'",
-    impatient: "SET lock_wait_timeout = 0",
-};
-
-const SESSION: &str = concat!(
-    "SET NAMES utf8mb4; ",
-    sql_mode!(),
-    ", time_zone = '+00:00', autocommit = 1, lock_wait_timeout = 5, innodb_lock_wait_timeout = 5, \
-         net_write_timeout = 86400, wait_timeout = 86400, sql_select_limit = 18446744073709551615, \
-         sql_safe_updates = 0, sql_big_selects = 1"
-);
+row! {
+    struct VariableRow {
+        name: String,
+        value: String,
+    }
+}
 
 impl Server for sqlx::MySql {
     const TLS: &str = "add ssl-ca=FILE to the URL to name the server's authority, or ssl-mode=required to trust any \
@@ -125,29 +99,18 @@ impl Server for sqlx::MySql {
             _ => None,
         }
     }
-}
 
-/// Also reads the parameters of JDBC and SQLAlchemy.
-pub(super) fn options(url: &Url, password: Option<String>) -> Result<MySqlConnectOptions> {
-    let mut options = MySqlConnectOptions::from_url(url)?.disable_statement_logging();
-    options = parameter(url, &["user"]).iter().fold(options, |options, user| options.username(user));
-    options = parameter(url, &["unix_socket"]).iter().fold(options, |options, socket| options.socket(socket));
-    options = parameter(url, &["ssl_ca"]).iter().fold(options, |options, authority| options.ssl_ca(authority));
-    let local = options.get_socket().is_some() || is_local(options.get_host());
-    options = match (parameter(url, &["sslmode", "ssl-mode", "ssl_mode"]), parameter(url, &["usessl"]).as_deref()) {
-        (Some(mode), _) => options.ssl_mode(mode.parse()?),
-        (None, Some("false")) => options.ssl_mode(MySqlSslMode::Disabled),
-        (None, _) if local => options,
-        (None, _) => options.ssl_mode(MySqlSslMode::VerifyIdentity),
-    };
-    let usual = || std::env::var("MYSQL_PWD").ok().filter(|_| url.password().is_none());
-    let password = password.or_else(|| parameter(url, &["password"])).or_else(usual);
-    Ok(password.iter().fold(options, |options, password| options.password(password)))
-}
-
-pub(super) fn place(options: &MySqlConnectOptions) -> String {
-    let host = options.get_socket().map_or(options.get_host().into(), |socket| socket.to_string_lossy());
-    format!("MySQL at {host}:{}/{}", options.get_port(), options.get_database().unwrap_or_default())
+    fn remedy(error: &dyn sqlx::error::DatabaseError) -> Option<&'static str> {
+        match error.try_downcast_ref::<MySqlDatabaseError>()?.number() {
+            // Access denied to a database, a table or a column.
+            1044 | 1142 | 1143 => Some("to let a user drain a source, have a DBA run `rowtap install --grant USER`"),
+            // 1290 is any option that forbids the statement.
+            1290 | 1836 if error.message().contains("read-only") || error.message().contains("read_only") => {
+                Some("if this server is a replica, connect to the primary")
+            }
+            _ => None,
+        }
+    }
 }
 
 impl MySql {
@@ -156,25 +119,26 @@ impl MySql {
             options.get_database().ok_or_else(|| usage("the URL names no database; end it with /DATABASE"))?.to_owned();
         let place = place(&options);
         let mut db = Db::connect(options, &place)?;
-        db.set(SESSION)?;
-        let [version, role] = db.texts("SELECT version(), current_role()")?.pop().unwrap_or_default();
+        db.set(&Session { set_sql_mode: SET_SQL_MODE }.render()?)?;
+        let ServerRow { version, role, logs_statements } =
+            ServerRow::one(db.query(include_str!("../../../dialects/mysql/server.sql"))?)?;
         let flavor = if version.contains("MariaDB") { &MARIADB } else { &MYSQL };
         let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
-        let (name, (major, minor)) = (flavor.name, flavor.oldest);
+        let Flavor { name, oldest: (major, minor), .. } = *flavor;
         ensure!(
             (numbers.next(), numbers.next()) >= (Some(major), Some(minor)),
             "this is {name} {version}, and rowtap needs {major}.{minor} or later"
         );
         db.set(flavor.session)?;
-        // Purges then lock no gaps. A statement-based log cannot record writes made at this level.
-        if db.value("SELECT @@log_bin AND @@binlog_format = 'STATEMENT'")? == "0" {
+        // At READ COMMITTED a purge locks no gaps, but a statement-based log cannot record writes made at that level.
+        if !logs_statements {
             db.set("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
         }
         let session_role = (!flavor.triggers_have_roles && !role.is_empty()).then(|| ident(&role));
-        Ok(Self { db, database, flavor, session_role, known: None, held: None })
+        Ok(Self { db, database, flavor, session_role, catalog_cache: None, watched_tables: None })
     }
 
-    /// Named locks belong to the server, not to one database.
+    /// Named locks belong to the server, so the database's name is hashed in.
     fn lock_name(&self, name: &str) -> Sql {
         sql!("'rowtap {:016x}'", xxh3_64(format!("{}\0{name}", self.database).as_bytes()))
     }
@@ -201,26 +165,25 @@ impl Connection for MySql {
         Some(self.database.clone())
     }
 
-    /// Nothing is common to a server and its replicas. MariaDB has `server_uid`, and only in its later releases.
+    /// A server shares no id with its replicas, so the lineage is only the database's name. In place of `server_uuid`
+    /// MariaDB has `server_uid`, and only in its later releases.
     fn fingerprint(&mut self) -> Result<Fingerprint> {
-        let mut server = self.db.texts::<2>(
-            "SHOW GLOBAL VARIABLES WHERE variable_name IN ('server_uuid', 'server_uid', 'hostname', 'port', 'datadir')",
-        )?;
-        server.sort();
-        let instance = format!("{} {}", server.concat().join(" "), self.database);
+        let variables = VariableRow::all(self.db.query(include_str!("../../../dialects/mysql/fingerprint.sql"))?)?;
+        let sorted = variables.iter().map(|variable| [&variable.name, &variable.value]).sorted();
+        let instance = format!("{} {}", sorted.flatten().join(" "), self.database);
         Ok(Fingerprint { instance, lineage: self.database.clone() })
     }
 
     fn now(&mut self) -> Result<i64> {
-        Ok(self.db.value(&format!("SELECT {}", micros("UTC_TIMESTAMP(6)")))?.parse()?)
+        Ok(self.db.value("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")?.parse()?)
     }
 
     fn lock(&mut self, name: &str) -> Result<bool> {
-        Ok(self.db.value(&format!("SELECT GET_LOCK({}, 1)", self.lock_name(name)))? == "1")
+        Ok(self.db.value(&sql!("SELECT GET_LOCK({}, 1)", self.lock_name(name)))? == "1")
     }
 
     fn unlock(&mut self, name: &str) -> Result<()> {
-        self.db.execute(&format!("DO RELEASE_LOCK({})", self.lock_name(name))).map(drop)
+        self.db.execute(&sql!("DO RELEASE_LOCK({})", self.lock_name(name))).map(drop)
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -238,11 +201,11 @@ impl Connection for MySql {
 
 impl StateStore for MySql {
     fn own_tables(&mut self) -> Result<BTreeSet<String>> {
-        let names = self.db.column(r"SHOW TABLES LIKE '\_rowtap\_%'")?;
+        let names = self.db.column(include_str!("../../../dialects/mysql/own_tables.sql"))?;
         Ok(names
             .iter()
             .filter_map(|name| name.strip_prefix(PREFIX))
-            .filter(|stem| !stem.starts_with(COPY_STEM))
+            .filter(|base_name| !base_name.starts_with(COPY_STEM))
             .map(str::to_owned)
             .collect())
     }
@@ -254,10 +217,6 @@ impl StateStore for MySql {
     fn write(&mut self, writes: &[Write]) -> Result<()> {
         writes.iter().try_for_each(|write| self.db.bind(write.bound(state_table_name, MysqlQueryBuilder)))
     }
-}
-
-fn micros(datetime: &'static str) -> Sql {
-    sql!("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {datetime})")
 }
 
 fn ident(name: &str) -> Sql {
@@ -274,29 +233,36 @@ fn account(role: &str) -> [&str; 2] {
     [user, host].map(|part| part.trim_matches(['\'', '`']))
 }
 
+/// True if `column` holds one of `names`.
 fn among<'a>(column: &'static str, names: impl IntoIterator<Item = &'a String>) -> Sql {
     sql!("{column} IN ({})", Sql::list(names.into_iter().map(|name| literal(name))))
 }
 
-/// The same bytes, which a collation would not insist on.
+/// True if `column` has the same bytes in the rows `left` and `right`. A collation would let some differences pass.
 fn identical(left: &'static str, right: &'static str, column: &str) -> Sql {
     sql!("CAST({left}.{0} AS BINARY) <=> CAST({right}.{0} AS BINARY)", ident(column))
 }
 
-/// One of rowtap's tables. Its own stems need no quotes, but one from the journal is whatever was written there.
-fn own(stem: &str) -> Sql {
-    let name = format!("{PREFIX}{stem}");
-    if stem.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') { Sql::trusted(name) } else { ident(&name) }
+/// The name of one of rowtap's tables. The base names that rowtap makes need no quotes, but a base name that is read
+/// from the journal could be anything.
+fn own(base_name: &str) -> Sql {
+    let name = format!("{PREFIX}{base_name}");
+    if base_name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') { Sql::trusted(name) } else { ident(&name) }
 }
 
-/// Of a change table's anchor, and of the trigger on it.
+/// The name of a change table's anchor table, and of the trigger on the anchor. See [`triggers`].
 fn anchor_name(change_table: i64) -> String {
     format!("{PREFIX}anchor_{change_table}")
 }
 
-/// The change table's column for the value from before an update, where it has one.
-fn old_slot(index: usize, column: &Column) -> Sql {
-    sql!("old_{}", Sql::trusted(ChangeTable::slot(index, column)))
+/// The change table's column for the captured column at `index`.
+fn log_column(index: usize, column: &Column) -> Sql {
+    Sql::trusted(ChangeTable::slot(index, column))
+}
+
+/// The column for the value from before an update, in a change table whose rows hold both images.
+fn old_log_column(index: usize, column: &Column) -> Sql {
+    sql!("old_{}", log_column(index, column))
 }
 
 fn state_table_name(state_table: StateTable) -> TableRef {
@@ -308,7 +274,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stem_from_the_journal_stays_a_name() {
+    fn a_base_name_from_the_journal_stays_a_name() {
         assert_eq!(own("changes_1_t").as_str(), "_rowtap_changes_1_t");
         assert_eq!(own("runs; DROP TABLE `t`").as_str(), "`_rowtap_runs; DROP TABLE ``t```");
     }

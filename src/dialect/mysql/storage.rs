@@ -4,18 +4,33 @@
 //! value in a narrower type. So a *wide* change table holds numbers and times as the text that the server prints, and
 //! strings at any length. That stays exact when the column is widened, and otherwise shows that it has changed.
 
-use super::catalog::EngineMetadata;
 use super::ident;
+use super::metadata::EngineMetadata;
 use super::types::{self, GEOMETRIES, family};
 use crate::dialect::Logged;
 use crate::dialect::sql::{Sql, sql};
 use crate::model::{CapturedSchema, Column, Kind, Type};
+
+/// Which types a change table uses.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layout {
+    /// The columns' own types. Used where a wide row would not fit, and by the first release.
+    Declared,
+    Wide,
+}
+
+impl Layout {
+    pub fn of(metadata: &EngineMetadata) -> Self {
+        if metadata.wide { Self::Wide } else { Self::Declared }
+    }
+}
 
 /// How a change table holds one column.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
     /// In the column's own type.
     Declared,
+    /// As the text that the server prints.
     Printed,
     /// As printed seconds since 1970. A TIMESTAMP of another precision would be copied through the writer's time zone.
     Seconds,
@@ -28,9 +43,9 @@ pub(super) enum Form {
 }
 
 impl Form {
-    pub fn of(column: &Column, wide: bool) -> Self {
+    pub fn of(column: &Column, layout: Layout) -> Self {
         match (family(&column.declared), column.kind) {
-            _ if !wide || column.declared.contains("zerofill") => Self::Declared,
+            _ if layout == Layout::Declared || column.declared.contains("zerofill") => Self::Declared,
             ("year" | "vector", _) => Self::Declared,
             ("bit", _) => Self::Bits,
             (_, Kind::Integer | Kind::Unsigned | Kind::Decimal | Kind::Date | Kind::Time | Kind::Timestamp) => {
@@ -70,7 +85,7 @@ impl Form {
         }
     }
 
-    /// The type of a trigger's variable that holds the same.
+    /// The type of a trigger's variable for the column's value.
     pub fn variable_type(self, column: &Column) -> Sql {
         // MariaDB adds how a column is stored, such as COMPRESSED, in a comment.
         let name = self.type_name(column).split(" /*").next().unwrap_or_default();
@@ -87,7 +102,8 @@ impl Form {
         }
     }
 
-    /// Other character sets have bytes that Unicode has no character for.
+    /// Text in latin1 or utf8mb3 is held as utf8mb4. Other character sets are kept, since they have bytes that Unicode
+    /// has no character for.
     fn character_set(self, column: &Column) -> Option<&str> {
         let own = column.storage.collation.as_ref()?.split('_').next()?;
         Some(if self == Self::Text && matches!(own, "latin1" | "utf8" | "utf8mb3") { "utf8mb4" } else { own })
@@ -118,7 +134,7 @@ impl Form {
         }
     }
 
-    /// A `stored` value, so that it compares as the table's `column` does.
+    /// Converts a `stored` value, so that it compares as the table's `column` does.
     pub fn comparable(self, column: &Column, stored: &Sql) -> Sql {
         match (self, column.logical) {
             (Self::Printed, Type::Decimal(Some((precision, scale)))) => {
@@ -131,7 +147,8 @@ impl Form {
         }
     }
 
-    /// Whether `value`, as it was read, is one of `column`'s. If not, it was logged when the column had another type.
+    /// Whether `value`, as it was read, fits the type of `column`. If not, the column had another type when the value
+    /// was logged.
     #[inline]
     pub fn is_value_of(self, column: &Column, value: &[u8]) -> bool {
         let has = |place: usize, mark: u8| value.get(place) == Some(&mark);
@@ -149,7 +166,7 @@ impl Form {
     }
 }
 
-/// As the server prints one, with no zero in front.
+/// Whether `text` is a number as the server prints it, with no zero in front.
 fn is_number(text: &[u8]) -> bool {
     match text.strip_prefix(b"-").unwrap_or(text) {
         [] | [b'.', ..] | [b'0', b'0'..=b'9', ..] => false,
@@ -157,7 +174,7 @@ fn is_number(text: &[u8]) -> bool {
     }
 }
 
-/// `value`, so that it compares as the column does.
+/// Gives `value` the collation of `column`.
 pub(super) fn collated(column: &Column, value: &Sql) -> Sql {
     match Form::Declared.character_set(column).zip(column.storage.collation.as_ref()) {
         Some((set, collation)) => sql!("CONVERT({value} USING {}) COLLATE {}", ident(set), ident(collation)),
@@ -166,13 +183,15 @@ pub(super) fn collated(column: &Column, value: &Sql) -> Sql {
 }
 
 /// How many images of a row fit in one row of a change table, whatever their values.
-pub(super) fn images_a_row(columns: &[Column], wide: bool, page_bytes: u64) -> u64 {
-    const IN_A_ROW: u64 = 65_000;
-    /// A long value can move to a page of its own, and leaves at most this.
+pub(super) fn images_per_row(columns: &[Column], layout: Layout, page_bytes: u64) -> u64 {
+    const ROW_LIMIT: u64 = 65_000;
+    /// A long value can move to a page of its own, and leaves at most this many bytes in the row.
     const LEFT_BEHIND: u64 = 42;
-    let in_a_page = page_bytes.min(16_384) / 2 - 250;
-    let widths = columns.iter().map(|column| {
-        let stored = Form::of(column, wide).type_name(column);
+    let page_limit = page_bytes.min(16_384) / 2 - 250;
+    let mut image_in_page = 1;
+    let mut image_in_row = 1;
+    for column in columns {
+        let stored = Form::of(column, layout).type_name(column);
         let length = stored.split(['(', ')']).nth(1).and_then(|length| length.parse::<u64>().ok()).unwrap_or(2048);
         let bytes = match family(stored) {
             "char" | "varchar" | "vector" => length * 4 + 3,
@@ -182,25 +201,28 @@ pub(super) fn images_a_row(columns: &[Column], wide: bool, page_bytes: u64) -> u
             "year" | "date" | "time" | "datetime" | "timestamp" => 9,
             _ => LEFT_BEHIND,
         };
-        (if bytes > 258 && family(stored).starts_with("var") { LEFT_BEHIND } else { bytes }, bytes)
-    });
-    let (page, row) = widths.fold((1, 1), |sum, width| (sum.0 + width.0, sum.1 + width.1));
-    (in_a_page / page).min(IN_A_ROW / row)
+        let can_move = bytes > 258 && family(stored).starts_with("var");
+        image_in_page += if can_move { LEFT_BEHIND } else { bytes };
+        image_in_row += bytes;
+    }
+    (page_limit / image_in_page).min(ROW_LIMIT / image_in_row)
 }
 
-/// See [`TriggerReview::logged`](crate::dialect::TriggerReview::logged). Triggers log whichever column has a name when they fire.
+/// See [`TriggerReview::logged`](crate::dialect::TriggerReview::logged). A trigger finds columns by name each time
+/// that it fires, so it logs whichever column has the name then.
 pub(super) fn logged(installed: &CapturedSchema, now: &[Column]) -> Logged {
-    let wide = EngineMetadata::of(&installed.metadata).is_ok_and(|metadata| metadata.wide);
+    let layout = Layout::of(&EngineMetadata::of(&installed.metadata).unwrap_or_default());
     let named = |name: &String| now.iter().find(|column| column.name == *name);
     let is_hidden = |column: &&Column| installed.hidden.contains(&column.name);
-    let hidden_one_is_gone = installed.columns.iter().filter(is_hidden).any(|column| named(&column.name).is_none());
+    let excluded_column_is_gone =
+        installed.columns.iter().filter(is_hidden).any(|column| named(&column.name).is_none());
     let mut logged = Logged::default();
     for (index, then) in installed.captured().enumerate() {
         match named(&then.name) {
             // The excluded column may have had this name in between.
-            None if hidden_one_is_gone => {}
+            None if excluded_column_is_gone => {}
             Some(now) if now != then => {
-                let form = Form::of(then, wide);
+                let form = Form::of(then, layout);
                 logged.may_round |= !is_exact(form, then, now);
                 logged.columns.push((index, if is_widened(form, then, now) { now } else { then }.clone()));
             }
@@ -213,7 +235,7 @@ pub(super) fn logged(installed: &CapturedSchema, now: &[Column]) -> Logged {
 /// Whether `form`, which was chosen for `then`, stores each value of `now` as it is, or else fails.
 fn is_exact(form: Form, then: &Column, now: &Column) -> bool {
     let is_integer = |column: &Column| matches!(column.kind, Kind::Integer | Kind::Unsigned);
-    match (form, Form::of(then, true), Form::of(now, true)) {
+    match (form, Form::of(then, Layout::Wide), Form::of(now, Layout::Wide)) {
         (Form::Printed | Form::Text | Form::Bytes, _, now) => matches!(now, Form::Printed | Form::Text | Form::Bytes),
         (Form::Double, ..) => matches!(now.kind, Kind::Real | Kind::Double),
         (Form::Declared, Form::Printed, Form::Printed) => is_integer(then) && is_integer(now),
@@ -222,7 +244,7 @@ fn is_exact(form: Form, then: &Column, now: &Column) -> bool {
     }
 }
 
-/// Whether `form` has room for the values of `now`, and those that it has of `then` are values of `now` too.
+/// Whether `form` has room for the values of `now`, and every value that was logged under `then` is a value of `now`.
 fn is_widened(form: Form, then: &Column, now: &Column) -> bool {
     let same_family = match (form, then.kind, now.kind) {
         (Form::Declared, ..) => false,
@@ -232,7 +254,9 @@ fn is_widened(form: Form, then: &Column, now: &Column) -> bool {
         (Form::Double, Kind::Real, Kind::Double) => true,
         (Form::Double, ..) => then.kind == now.kind,
         _ => {
-            then.kind == now.kind && Form::of(now, true) == form && form.character_set(then) == form.character_set(now)
+            then.kind == now.kind
+                && Form::of(now, Layout::Wide) == form
+                && form.character_set(then) == form.character_set(now)
         }
     };
     let narrowed = then.kind == now.kind && then.holds(now) && !now.holds(then);

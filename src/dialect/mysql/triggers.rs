@@ -10,11 +10,10 @@ use anyhow::Result;
 use askama::Template;
 use itertools::Itertools;
 
-use super::cascade::{self, notes};
-use super::cascade_triggers;
-use super::catalog::EngineMetadata;
-use super::storage::Form;
-use super::{Flavor, anchor_name, ident, identical, old_slot, own};
+use super::cascade::{self, Cascade};
+use super::metadata::EngineMetadata;
+use super::storage::{Form, Layout};
+use super::{Flavor, anchor_name, cascade_notes, ident, identical, log_column, old_log_column, own};
 use crate::dialect::sql::{Sql, sql, statement, wrapped};
 use crate::model::{ChangeTable, Column, Kind};
 
@@ -43,9 +42,10 @@ struct AnchorTrigger<'a> {
     anchor: &'a Sql,
 }
 
-/// The real triggers hide their errors, and could be fired only by a write to the application's table.
+/// A trigger that `install` fires to try out the rights and queries of the real triggers. The real triggers hide their
+/// errors, and only a write to the application's table could fire them.
 #[derive(Template)]
-#[template(path = "mysql/trial_trigger.sql")]
+#[template(path = "mysql/trial.sql")]
 struct TrialTrigger<'a> {
     c: &'a MySqlTriggers<'a>,
     /// Queries that follow each cascade from no row.
@@ -69,21 +69,25 @@ struct Log<'a> {
     rows: Vec<(char, Sql)>,
     /// One row holds both images of an update.
     paired: bool,
-    /// Two rows do.
+    /// The images of an update take a row each.
     halves: bool,
     note: Option<&'a Sql>,
 }
 
 /// How to tell an update that IGNORE skipped.
 struct Skip {
+    /// A cheap test, which every skipped update passes.
     possible: Sql,
+    /// A query that settles the question.
     certain: Sql,
 }
 
+/// A captured column, and how the change table holds it.
 pub(super) struct LogColumn<'a> {
     pub column: &'a Column,
-    pub slot: Sql,
-    old_slot: Sql,
+    pub name: Sql,
+    /// The name of the column for the value from before an update.
+    old_name: Sql,
     pub form: Form,
     storage: Sql,
 }
@@ -101,21 +105,21 @@ pub(super) struct MySqlTriggers<'a> {
 
 impl<'a> MySqlTriggers<'a> {
     pub fn new(change_table: &'a ChangeTable, flavor: &Flavor) -> Result<Self> {
-        let (captured_schema, metadata) =
-            (&change_table.captured_schema, EngineMetadata::of(&change_table.captured_schema.metadata)?);
-        let wide = metadata.wide;
+        let captured_schema = &change_table.captured_schema;
+        let metadata = EngineMetadata::of(&captured_schema.metadata)?;
+        let layout = Layout::of(&metadata);
         let columns = captured_schema.captured().enumerate().map(|(index, column)| LogColumn {
             column,
-            slot: Sql::trusted(ChangeTable::slot(index, column)),
-            old_slot: old_slot(index, column),
-            form: Form::of(column, wide),
-            storage: Form::of(column, wide).column_type(column),
+            name: log_column(index, column),
+            old_name: old_log_column(index, column),
+            form: Form::of(column, layout),
+            storage: Form::of(column, layout).column_type(column),
         });
         Ok(Self {
             change_table,
             table: ident(&captured_schema.table.name),
             changes: own(&change_table.stem()),
-            notes: notes::table(change_table)?.filter(|_| captured_schema.revision > 1),
+            notes: cascade_notes::table(change_table)?.filter(|_| captured_schema.revision > 1),
             anchor: (flavor.needs_anchor && captured_schema.revision > 1)
                 .then(|| Sql::trusted(anchor_name(change_table.id))),
             columns: columns.collect(),
@@ -123,7 +127,7 @@ impl<'a> MySqlTriggers<'a> {
         })
     }
 
-    /// Those that the triggers write to.
+    /// The tables that the triggers write to.
     pub fn own_tables(&self) -> Vec<Sql> {
         [self.changes.clone()].into_iter().chain(self.notes.clone()).collect()
     }
@@ -141,28 +145,29 @@ impl<'a> MySqlTriggers<'a> {
         Ok(statements)
     }
 
-    /// The trial trigger, and then the real ones.
+    /// The cascades that reach the captured table.
+    pub fn cascades(&self) -> Vec<Cascade<'_>> {
+        let table = &self.change_table.captured_schema.table.name;
+        cascade::all(table, &self.metadata.foreign_keys, &self.metadata.lookups)
+    }
+
+    /// The trial trigger, and then the triggers on the captured table.
     pub fn triggers(&self) -> Result<Vec<String>> {
-        let cascades = cascade::all(
-            &self.change_table.captured_schema.table.name,
-            &self.metadata.foreign_keys,
-            &self.metadata.lookups,
-        );
-        let trial = TrialTrigger { c: self, cascades: cascades.iter().map(|cascade| cascade.trial()).collect() };
+        let trial = TrialTrigger { c: self, cascades: self.cascades().iter().map(Cascade::trial).collect() };
         let mut triggers = vec![statement(&trial)?];
         for (role, event, old, new, skip) in [
             ("insert", "INSERT", None, Some(self.row("NEW")), None),
             ("update", "UPDATE", Some(self.row("OLD")), Some(self.row("NEW")), self.skip()),
             ("delete", "DELETE", Some(self.row("OLD")), None, None),
         ] {
-            let (name, log) = (ident(&self.trigger_name(role)), self.log(old, new, None)?);
+            let name = ident(&self.trigger_name(role));
+            let log = self.log(old, new, None)?;
             triggers.push(statement(&CreateTrigger { c: self, name, event, log, skip })?);
         }
-        triggers.extend(cascade_triggers::all(self, &cascades)?);
         Ok(triggers)
     }
 
-    /// Finds an excluded column too.
+    /// The table's column of this name, even if it is excluded from capture.
     pub fn column(&self, name: &str) -> Option<&'a Column> {
         self.change_table.captured_schema.columns.iter().find(|column| column.name == name)
     }
@@ -171,27 +176,32 @@ impl<'a> MySqlTriggers<'a> {
         self.change_table.trigger_name(role)
     }
 
-    /// The INSERT that logs a change of one row, from the values that it had and those that it gets.
+    /// The INSERT that logs a change of one row, from the row's old and new values.
     pub fn log(&self, old: Option<Sql>, new: Option<Sql>, note: Option<&Sql>) -> Result<Sql> {
         let rows = match (old, new) {
             (Some(old), Some(new)) if self.metadata.paired => vec![('u', sql!("{new},\n    {old}"))],
             (Some(old), Some(new)) => vec![('o', old), ('n', new)],
             (old, new) => old.map(|old| ('d', old)).into_iter().chain(new.map(|new| ('i', new))).collect(),
         };
-        let (paired, halves) = (rows.iter().any(|(op, _)| *op == 'u'), rows.len() > 1);
+        let paired = rows.iter().any(|(op, _)| *op == 'u');
+        let halves = rows.len() > 1;
         Ok(Sql::trusted(statement(&Log { c: self, rows, paired, halves, note })?))
     }
 
-    fn slots(&self) -> Sql {
-        wrapped(self.columns.iter().map(|column| column.slot.clone()), ", ", 4)
+    fn log_columns(&self) -> Sql {
+        wrapped(self.columns.iter().map(|column| column.name.clone()), ", ", 4)
     }
 
-    fn old_slots(&self) -> Sql {
-        wrapped(self.columns.iter().map(|column| column.old_slot.clone()), ", ", 4)
+    fn old_log_columns(&self) -> Sql {
+        wrapped(self.columns.iter().map(|column| column.old_name.clone()), ", ", 4)
     }
 
     fn row(&self, row: &'static str) -> Sql {
-        wrapped(self.columns.iter().map(|slot| slot.form.stored(&sql!("{row}.{}", ident(&slot.column.name)))), ", ", 4)
+        wrapped(
+            self.columns.iter().map(|logged| logged.form.stored(&sql!("{row}.{}", ident(&logged.column.name)))),
+            ", ",
+            4,
+        )
     }
 
     /// Only an update of a constrained column can be skipped, and then the row is still as it was.
@@ -213,9 +223,10 @@ impl<'a> MySqlTriggers<'a> {
                 equal("OLD", identity),
                 same("t")
             ),
-            // Equal rows cannot be told apart, but none can be as this one was refused to be.
+            // Without a key, finding the old values proves nothing, since a duplicate row may hold them. So the test
+            // looks for the new values: if a constraint refused them, no row of the table can have them.
             true => {
-                let whole = self.columns.iter().map(|slot| &slot.column.name).chain(constrained).unique();
+                let whole = self.columns.iter().map(|logged| &logged.column.name).chain(constrained).unique();
                 sql!("NOT EXISTS (SELECT 1 FROM {} AS t WHERE {})", self.table, equal("NEW", whole))
             }
         };

@@ -7,7 +7,7 @@ use crate::dialect::ColumnTypes;
 use crate::dialect::sql::{Sql, hex, sql};
 use crate::dialect::types;
 use crate::format::typed::{self, Typed};
-use crate::model::{Column, Images, Kind, Scalar, Storage, Type, Value};
+use crate::model::{Column, Cursor, Images, Kind, Scalar, Storage, Type, Value};
 
 pub(super) const GEOMETRIES: [&str; 9] = [
     "geometry",
@@ -47,14 +47,16 @@ pub(super) fn column(name: String, declared: String, collation: Option<String>, 
     let type_name = match family(&declared) {
         // Labels are copied as text, so that they outlive a change to the list.
         "enum" | "set" => "text",
-        // These count in full towards the limit on a row, which the table may already be at.
+        // Long strings count in full towards the limit on a row, which the table may already be at.
         "varchar" if bytes > 8000 => "text",
         "varbinary" if bytes > 8000 => "blob",
         _ => &declared,
     };
     let storage = Storage { type_name: type_name.to_owned(), collation, ..Storage::default() };
-    let declared =
-        storage.collation.iter().fold(declared, |declared, collation| format!("{declared} collate {collation}"));
+    let declared = match &storage.collation {
+        Some(collation) => format!("{declared} collate {collation}"),
+        None => declared,
+    };
     let mut column = Column { name, declared, kind, storage, ..Column::default() };
     set_type(&mut column);
     column
@@ -69,7 +71,8 @@ impl ColumnTypes for MySql {
 fn set_type(column: &mut Column) {
     let sizes = types::sizes(&column.declared);
     let limited = matches!(family(&column.declared), "char" | "varchar" | "binary" | "varbinary");
-    (column.logical, column.length) = (types::sized(column.kind, &sizes, 0), types::length(&sizes).filter(|_| limited));
+    column.logical = types::sized(column.kind, &sizes, 0);
+    column.length = types::length(&sizes).filter(|_| limited);
 }
 
 /// Turns `value` into what [`decode`] reads.
@@ -97,7 +100,12 @@ pub(super) fn can_be_in_chunk_key(column: &Column) -> bool {
     }
 }
 
-pub(super) fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
+/// The values of a scan's `cursor`, as constants that compare with the columns of `chunk_key`.
+pub(super) fn cursor_values(chunk_key: &[Column], cursor: &Cursor) -> Result<Vec<Sql>> {
+    chunk_key.iter().zip(cursor).map(|(column, scalar)| cursor_value(column, scalar)).collect()
+}
+
+fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
     Ok(match (scalar, column.kind) {
         (Scalar::Integer(number), _) => sql!("{number}"),
         (Scalar::Unsigned(number), _) => sql!("{number}"),
@@ -107,7 +115,7 @@ pub(super) fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
             Sql::trusted(str::from_utf8(digits)?)
         }
         (Scalar::Text(moment), _) => literal(&str::from_utf8(moment)?.replace('T', " ").replace('Z', "")),
-        (Scalar::Double(_), _) => bail!("a float is no cursor"),
+        (Scalar::Double(_), _) => bail!("a table cannot be read in chunks by a floating-point key"),
     })
 }
 
@@ -115,7 +123,7 @@ pub(super) fn parse<T: std::str::FromStr<Err: std::error::Error + Send + Sync + 
     Ok(str::from_utf8(bytes)?.parse()?)
 }
 
-/// Since 1970, from a DATETIME. The server would take longer to work that out.
+/// Turns a DATETIME into microseconds since 1970, which is quicker here than on the server.
 pub(super) fn micros(datetime: &[u8]) -> Result<i64> {
     let micros = match typed::from_text(str::from_utf8(datetime)?, Type::Timestamp(6)) {
         Some(Typed::Moment(moment)) => moment.count(1000, 0),
@@ -150,15 +158,15 @@ pub(super) fn decode(column: &Column, field: Option<&[u8]>, images: &mut Images)
             });
         }
         _ => {
-            let cut = bytes.is_empty() && GEOMETRIES.contains(&family(&column.declared));
-            ensure!(!cut, "a value of column {} is too long as text; raise max_allowed_packet", column.name);
+            let too_long = bytes.is_empty() && GEOMETRIES.contains(&family(&column.declared));
+            ensure!(!too_long, "a value of column \"{}\" is too long as text; raise max_allowed_packet", column.name);
             images.push(Value::Text(bytes));
         }
     }
     Ok(())
 }
 
-/// Six digits of fraction, or none when it is zero.
+/// Writes a time of day with six digits of fraction, or with no fraction if it is zero.
 fn clock(out: &mut Vec<u8>, time: &[u8]) {
     let (whole, fraction) = time.split_at(time.iter().position(|byte| *byte == b'.').unwrap_or(time.len()));
     out.extend_from_slice(whole);

@@ -40,7 +40,7 @@ impl Acl {
         Self([(OWNER, owner), (OWNING_GROUP, group), (MASK, group), (OTHERS, others)].into())
     }
 
-    /// The same rights for a file that belongs to someone else, in which the present `owner` and `group` are named.
+    /// The same rights for a file with another owner or group. The original `owner` and `group` get named entries.
     pub fn naming(mut self, owner: Option<u32>, group: Option<u32>) -> Self {
         let [of_owner, of_group, of_others] =
             [OWNER, OWNING_GROUP, OTHERS].map(|subject| self.0.get(&subject).copied().unwrap_or(0));
@@ -52,7 +52,7 @@ impl Acl {
         self
     }
 
-    /// Returns whether the file system took it.
+    /// Returns whether the file system accepted the list.
     pub fn give_to(&self, file: &File) -> bool {
         let mut bytes = VERSION.to_vec();
         for ((tag, id), rights) in &self.0 {

@@ -1,12 +1,12 @@
 //! Finds the row that stands in the way of a write in one unique index.
 //!
 //! An index's expression names bare columns. To apply it to `NEW`, a subquery gives NEW's values those names. `NEW.a`
-//! has no affinity, and with its default no collation, so for an expression that compares, both are put back.
+//! has no affinity, and loses its collation too when it is wrapped to supply its default. So both are put back for an
+//! expression that compares values.
 
 use super::metadata::{EngineMetadata, Index, Term, named_in};
 use super::schema_sql;
-use super::triggers::{all, collate, column_names};
-use super::{ident, types};
+use super::{all, column_names, ident, types};
 use crate::dialect::sql::{Sql, sql};
 use crate::model::CapturedSchema;
 
@@ -26,14 +26,14 @@ impl<'a> Conflict<'a> {
     /// True of a row `t` that may conflict with `NEW`.
     pub fn condition(&self) -> Sql {
         let equal = |term: &Term| match &term.expression {
-            None => sql!("t.{} = {}{}", ident(&term.columns[0]), self.new_value(&term.columns[0]), collate(term)),
-            Some(expression) => sql!("({}) = {}{}", self.plain(expression), self.applied(expression), collate(term)),
+            None => sql!("t.{} = {}{}", ident(&term.columns[0]), self.new_value(&term.columns[0]), term.collate()),
+            Some(expression) => sql!("({}) = {}{}", self.plain(expression), self.applied(expression), term.collate()),
         };
         let filter = self.index.filter.iter().map(|filter| sql!("({})", self.plain(filter)));
         all(filter.chain(self.index.terms.iter().map(equal)))
     }
 
-    /// The index's `text` as any connection reads it in a trigger.
+    /// Respells the index's `text` so that every connection reads it the same way in a trigger.
     pub fn plain(&self, text: &str) -> Sql {
         schema_sql::with_plain_strings(text, |name| {
             self.columns.iter().any(|column| column.eq_ignore_ascii_case(name))
@@ -50,7 +50,7 @@ impl<'a> Conflict<'a> {
 
     /// The conditions under which SQLite itself computes `expression`, which could fail on other rows: the checks of
     /// its columns, and the index's filter. Before a write, neither the rowid nor a generated column is sure to have
-    /// its final value, so a condition on those is of no use.
+    /// its final value, so a condition on either is of no use.
     fn guards(&self, expression: &str) -> Vec<String> {
         let read = named_in(expression, &self.columns);
         let checks = self.metadata.checks.iter();
@@ -88,7 +88,7 @@ impl<'a> Conflict<'a> {
         sql!("CASE WHEN {}\n      THEN {with_affinity}\n      ELSE {as_it_is} END", all(unchanged.into_iter()))
     }
 
-    /// Gives the new value its column's affinity. That alters one of another type, such as a blob in a text column.
+    /// Gives the new value its column's affinity. The cast alters a value of another type, such as a blob in a text column.
     fn cast(&self, name: &str) -> Option<Sql> {
         let column = self.captured_schema.columns.iter().find(|column| column.name == name)?;
         Some(sql!("CAST({} AS {})", self.new_value(name), types::affinity(&column.declared)?))

@@ -7,17 +7,18 @@ use sea_query::SqliteQueryBuilder;
 
 use super::conflict::Conflict;
 use super::metadata::{EngineMetadata, Index, is_built_in};
-use super::triggers::{SqliteTriggers, column_names, displaced};
-use super::{Sqlite, ident, own, schema_sql, state_table_name};
+use super::triggers::{SqliteTriggers, displaced};
+use super::{Sqlite, column_names, ident, own, schema_sql, state_table_name};
 use crate::dialect::role::trigger_ddl;
-use crate::dialect::sql::{Sql, statements};
+use crate::dialect::sql::{Sql, sql, statements};
 use crate::dialect::{Connection, StateTable, Step, Trigger, TriggerDdl, TriggerReview, Work, Write};
 use crate::model::{CapturedSchema, ChangeTable, TableName};
 
-/// Fewer than elsewhere, since each statement costs more as the schema grows.
-const TABLES_A_TRANSACTION: usize = 10;
+/// Fewer than on other engines, since each statement costs more as the schema grows.
+const TABLES_PER_TRANSACTION: usize = 10;
 
 /// Writers do not queue: they sleep, for up to 100 ms at a time, and would never find the lock free between steps.
+/// So after holding the lock for `LONGEST_HOLD`, install pauses for `WRITERS_TURN`.
 const LONGEST_HOLD: Duration = Duration::from_millis(250);
 const WRITERS_TURN: Duration = Duration::from_millis(110);
 
@@ -27,7 +28,9 @@ impl TriggerDdl for Sqlite {
     }
 
     fn drop_bookkeeping(&self) -> Result<Vec<String>> {
-        Ok(StateTable::ALL.map(|state_table| format!("DROP TABLE IF EXISTS {}", own(state_table.stem()))).into())
+        Ok(StateTable::ALL
+            .map(|state_table| sql!("DROP TABLE IF EXISTS {}", own(state_table.stem())).to_string())
+            .into())
     }
 
     fn create_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
@@ -36,19 +39,19 @@ impl TriggerDdl for Sqlite {
 
     fn drop_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
         Ok([own(&change_table.stem()), displaced(change_table)]
-            .map(|table| format!("DROP TABLE IF EXISTS {table}"))
+            .map(|table| sql!("DROP TABLE IF EXISTS {table}").to_string())
             .into())
     }
 
     fn create_triggers(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
         let capture = SqliteTriggers::new(change_table)?;
         let mut statements = capture.create_triggers(|role| change_table.trigger_name(role))?;
-        statements.extend(self.prove(&change_table.captured_schema, &capture, &statements)?);
+        statements.extend(self.try_out(&change_table.captured_schema, &capture, &statements)?);
         Ok(statements)
     }
 
     fn drop_trigger(&self, trigger: &Trigger) -> String {
-        format!("DROP TRIGGER IF EXISTS {}", ident(&trigger.name))
+        sql!("DROP TRIGGER IF EXISTS {}", ident(&trigger.name)).to_string()
     }
 
     fn grant(&self, _role: &str, _change_table: Option<&ChangeTable>) -> Result<Vec<String>> {
@@ -64,19 +67,19 @@ impl TriggerDdl for Sqlite {
     }
 
     fn steps(&self, works: Vec<Work>) -> Result<Vec<Step>> {
-        trigger_ddl::transactions(works, TABLES_A_TRANSACTION, &["BEGIN IMMEDIATE".into()], |_, _| Ok(Vec::new()))
+        trigger_ddl::transactions(works, TABLES_PER_TRANSACTION, &["BEGIN IMMEDIATE".into()], |_, _| Ok(Vec::new()))
     }
 
     fn run(&mut self, step: &Step) -> Result<()> {
-        if self.held >= LONGEST_HOLD {
+        if self.writers_blocked >= LONGEST_HOLD {
             self.let_writers_in()?;
         }
-        // Each statement scans the whole schema, which should then not come from the file.
+        // Each statement scans the whole schema, so the cache must be large enough to hold the schema.
         self.connection.execute_batch("PRAGMA cache_size = -64000")?;
         self.wait_as_a_writer()?;
         let started = Instant::now();
         let result = step.statements.iter().try_for_each(|statement| self.connection.execute_batch(statement));
-        self.held += started.elapsed();
+        self.writers_blocked += started.elapsed();
         self.end(false).and(result.map_err(super::translate))
     }
 
@@ -130,13 +133,14 @@ impl TriggerReview for Sqlite {
 }
 
 impl Sqlite {
-    /// A writer must also read the changed schema, and starts over if that changes again. So this takes as long too.
+    /// Pauses so that the application can write. A writer must first read the changed schema, and starts over if the
+    /// schema changes again. So the pause also lasts as long as reading the schema takes.
     fn let_writers_in(&mut self) -> Result<()> {
         let started = Instant::now();
         let reread =
             self.connection.execute_batch("PRAGMA writable_schema = RESET; SELECT 1 FROM sqlite_master LIMIT 0");
         std::thread::sleep(WRITERS_TURN + started.elapsed());
-        self.held = Duration::ZERO;
+        self.writers_blocked = Duration::ZERO;
         reread.map_err(super::translate)
     }
 }

@@ -6,13 +6,15 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::ident;
 use super::schema_sql::{self, ROWID_NAMES};
+use crate::dialect::sql::{Sql, sql};
 
 const ROLES: [&str; 6] = ["before_insert", "before_update", "before_delete", "insert", "update", "delete"];
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct EngineMetadata {
-    /// A name for the rowid that no column has taken. `None` for a table without one.
+    /// A name for the rowid that no column has taken. `None` for a table without a rowid.
     pub rowid: Option<String>,
     /// The column that is the rowid.
     pub rowid_column: Option<String>,
@@ -56,15 +58,15 @@ impl EngineMetadata {
         Ok(Self::deserialize(metadata)?)
     }
 
-    /// Of the triggers of a table with these `columns`.
+    /// The roles of the triggers of a table with these `columns`.
     pub fn roles(&self, columns: &[String]) -> Vec<String> {
         let of_indexes = self.index_triggers(columns).into_iter().map(|trigger| trigger.role);
         ROLES.map(String::from).into_iter().chain(of_indexes).collect()
     }
 
     /// An UPDATE needs an index's functions and collations only if it sets one of the index's columns, so a connection
-    /// that lacks them can update the others. SQLite compiles a trigger under the same condition if it has UPDATE OF.
-    /// That cannot follow a generated column.
+    /// that lacks those functions can update the other columns. To keep that true, such an index gets a trigger of its
+    /// own with UPDATE OF, which SQLite compiles under the same condition. UPDATE OF cannot follow a generated column.
     pub fn index_triggers(&self, columns: &[String]) -> Vec<IndexTrigger<'_>> {
         let mut triggers = Vec::new();
         for (place, index) in self.indexes.iter().enumerate().filter(|(_, index)| !index.runs_anywhere()) {
@@ -73,27 +75,36 @@ impl EngineMetadata {
                 read.extend(self.rowid_column.iter().cloned().chain(ROWID_NAMES.map(String::from)));
             }
             if !read.is_empty() && !read.iter().any(|name| self.generated.contains(name)) {
-                let (role, columns) = (format!("before_update_{}", place + 1), read.into_iter().unique().collect());
+                let role = format!("before_update_{}", place + 1);
+                let columns = read.into_iter().unique().collect();
                 triggers.push(IndexTrigger { role, index, columns });
             }
         }
         triggers
     }
 
+    /// Whether any of `names` means the rowid.
     pub fn names_rowid(&self, names: &[String]) -> bool {
         let aliases = || ROWID_NAMES.into_iter().chain(self.rowid_column.as_deref());
         self.rowid.is_some() && names.iter().any(|name| aliases().any(|alias| alias.eq_ignore_ascii_case(name)))
     }
 }
 
+impl Term {
+    /// The COLLATE clause under which the index compares this term.
+    pub fn collate(&self) -> Sql {
+        sql!(" COLLATE {}", ident(&self.collation))
+    }
+}
+
 impl Index {
-    /// Its columns, if it has whole ones and covers all rows.
+    /// The index's columns. `None` if it has an expression or a filter.
     pub fn columns(&self) -> Option<Vec<String>> {
         let column = |term: &Term| term.expression.is_none().then(|| term.columns[0].clone());
         self.terms.iter().map(column).collect::<Option<_>>().filter(|_| self.filter.is_none())
     }
 
-    /// Its expressions and its filter.
+    /// The index's expressions and its filter.
     pub fn texts(&self) -> impl Iterator<Item = &String> {
         self.terms.iter().filter_map(|term| term.expression.as_ref()).chain(&self.filter)
     }
@@ -102,19 +113,19 @@ impl Index {
         self.terms.iter().any(|term| term.expression.is_some())
     }
 
-    /// Those of the table's `columns` that its terms and its filter name.
+    /// The table's `columns` that the index's terms and filter name.
     pub fn reads(&self, columns: &[String]) -> Vec<String> {
         let in_filter = self.filter.iter().flat_map(|filter| named_in(filter, columns));
         self.terms.iter().flat_map(|term| term.columns.clone()).chain(in_filter).unique().collect()
     }
 
-    /// It is sure to need no function or collation that a connection may lack.
+    /// Whether the index is sure to need no function or collation that a connection may lack.
     pub fn runs_anywhere(&self) -> bool {
         self.texts().next().is_none() && self.terms.iter().all(|term| is_built_in(&term.collation))
     }
 }
 
-/// Those of `columns` whose names are in `expression`.
+/// The `columns` whose names are in `expression`.
 pub(super) fn named_in(expression: &str, columns: &[String]) -> Vec<String> {
     let words = schema_sql::words(expression);
     columns.iter().filter(|name| words.contains(&name.to_ascii_lowercase())).cloned().collect()

@@ -3,14 +3,15 @@
 mod acl;
 mod apply;
 mod catalog;
+mod change_log;
 mod conflict;
 mod ddl;
 mod lock;
 mod metadata;
-mod proof;
-mod read;
+mod scan;
 mod schema_sql;
 mod sidecar;
+mod trial;
 mod triggers;
 mod types;
 
@@ -26,17 +27,18 @@ use rusqlite::{ErrorCode, OpenFlags, Params, Row, ToSql};
 use sea_query::{IntoTableRef, SqliteQueryBuilder, TableRef};
 
 use self::lock::FileLock;
-use super::sql::Sql;
+use super::sql::{Sql, shallow};
 use super::{Fingerprint, TextRows};
 use crate::dialect::{Among, COPY_STEM, Connection, Field, StateStore, StateTable, Write};
 use crate::fault::Passing;
+use crate::model::CapturedSchema;
 
 const PREFIX: &str = "_rowtap_";
 
 /// How long a drain waits for the application to let go of the file.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// How long it waits for a moment at which the application reads nothing.
+/// How long a drain waits for a moment at which the application reads nothing.
 const GAP_BETWEEN_READERS: Duration = Duration::from_millis(100);
 
 pub(super) struct Sqlite {
@@ -44,9 +46,9 @@ pub(super) struct Sqlite {
     path: PathBuf,
     locks: HashMap<String, FileLock>,
     schema: Option<Arc<catalog::Schema>>,
-    /// How long DDL has kept the application's writes out since they were last let in.
-    held: Duration,
-    /// It keeps a copy, whose readers are not kept out while a batch is written.
+    /// How long DDL has kept the application's writes out since writers last had a turn.
+    writers_blocked: Duration,
+    /// This connection writes a copy, whose readers must not be kept out while a batch is written.
     copying: bool,
 }
 
@@ -64,17 +66,24 @@ impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         let shown = path.display();
         let path =
-            path.canonicalize().with_context(|| format!("cannot open the SQLite file {shown}; check the path"))?;
-        ensure!(path.is_file(), "{shown} is not a file; give the path of a SQLite database");
+            path.canonicalize().with_context(|| format!("cannot open the SQLite file \"{shown}\"; check the path"))?;
+        ensure!(path.is_file(), "\"{shown}\" is not a file; give the path of a SQLite database");
         let open = || {
             let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
             let mut connection = connect(&path, flags)?;
             wait_as_a_reader(&mut connection)?;
-            let first_read = connection.execute_batch("PRAGMA synchronous = FULL; SELECT 1 FROM sqlite_master LIMIT 0");
-            first_read.map(|()| connection).map_err(translate)
+            connection.execute_batch(include_str!("../../../dialects/sqlite/session.sql")).map_err(translate)?;
+            anyhow::Ok(connection)
         };
-        let connection = open().with_context(|| format!("cannot open {shown} as a SQLite database"))?;
-        Ok(Self { connection, path, locks: HashMap::new(), schema: None, held: Duration::ZERO, copying: false })
+        let connection = open().with_context(|| format!("cannot open \"{shown}\" as a SQLite database"))?;
+        Ok(Self {
+            connection,
+            path,
+            locks: HashMap::new(),
+            schema: None,
+            writers_blocked: Duration::ZERO,
+            copying: false,
+        })
     }
 
     fn rows<T>(
@@ -91,14 +100,17 @@ impl Sqlite {
         self.connection.query_row(sql, [], |row| row.get(0)).map_err(translate)
     }
 
-    /// Without WAL, a commit that waits for readers keeps everyone else out, so it soon gives up.
+    /// Without WAL, a commit that waits for readers keeps everyone else out, so such a commit soon gives up.
     fn wait_as_a_writer(&mut self) -> rusqlite::Result<()> {
         self.connection.busy_handler(Some(|tries| pause(tries, Duration::from_millis(300))))
     }
 
-    /// A transaction that has read fails at once if it tries to write while another does. Without WAL, an exclusive
-    /// lock shows that there is no such transaction, and makes new ones wait. SQLite would keep the write lock while it
-    /// waits for that one, so the waiting is done here. With WAL this is the same as `BEGIN IMMEDIATE`.
+    /// Begins a transaction at a moment when the application has none open.
+    ///
+    /// An application's transaction that has read fails at once if it tries to write while rowtap writes. Without WAL,
+    /// an exclusive lock shows that there is no such transaction, and makes new transactions wait. SQLite would keep
+    /// the write lock while it waited for the exclusive lock, so the waiting is done here. With WAL this is the same as
+    /// `BEGIN IMMEDIATE`.
     ///
     /// Returns false if there was no moment without readers.
     fn begin_between_readers(&mut self) -> Result<bool> {
@@ -107,7 +119,8 @@ impl Sqlite {
             match self.connection.execute_batch("BEGIN EXCLUSIVE").map_err(translate) {
                 Err(error) if Passing::is_busy(&error) && pause(tries, GAP_BETWEEN_READERS) => {}
                 Err(error) if Passing::is_busy(&error) => break,
-                begun => return begun.map(|()| true),
+                Err(error) => return Err(error),
+                Ok(()) => return Ok(true),
             }
         }
         Ok(false)
@@ -125,7 +138,8 @@ fn wait_as_a_reader(connection: &mut rusqlite::Connection) -> rusqlite::Result<(
     connection.busy_handler(Some(|tries| pause(tries, PATIENCE)))
 }
 
-/// SQLite's own handler backs off so far that a busy application would starve rowtap.
+/// Sleeps briefly, and returns whether to try again. SQLite's own busy handler backs off so far
+/// that a busy application would starve rowtap.
 fn pause(tries: i32, at_most: Duration) -> bool {
     const STEP: Duration = Duration::from_millis(1);
     std::thread::sleep(STEP);
@@ -159,7 +173,8 @@ impl Connection for Sqlite {
         None
     }
 
-    /// A device's number can change at a reboot, so the time of the file's creation stands in for it where there is one.
+    /// A device's number can change at a reboot, so the file's creation time is used in its place, where the file
+    /// system records that time.
     fn fingerprint(&mut self) -> Result<Fingerprint> {
         let file = self.path.metadata()?;
         let created = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
@@ -174,8 +189,9 @@ impl Connection for Sqlite {
     fn lock(&mut self, name: &str) -> Result<bool> {
         let mut path = self.path.clone().into_os_string();
         path.push(format!("-rowtap-{name}.lock"));
-        let lock = FileLock::take(path.into(), &self.path)?;
-        Ok(lock.map(|lock| self.locks.insert(name.to_owned(), lock)).is_some())
+        let Some(lock) = FileLock::take(path.into(), &self.path)? else { return Ok(false) };
+        self.locks.insert(name.to_owned(), lock);
+        Ok(true)
     }
 
     fn unlock(&mut self, name: &str) -> Result<()> {
@@ -203,8 +219,8 @@ impl Connection for Sqlite {
 impl StateStore for Sqlite {
     fn own_tables(&mut self) -> Result<BTreeSet<String>> {
         let schema = self.schema()?;
-        let stems = schema.tables.keys().filter_map(|name| name.strip_prefix(PREFIX));
-        Ok(stems.filter(|stem| !stem.starts_with(COPY_STEM)).map(str::to_owned).collect())
+        let base_names = schema.tables.keys().filter_map(|name| name.strip_prefix(PREFIX));
+        Ok(base_names.filter(|base_name| !base_name.starts_with(COPY_STEM)).map(str::to_owned).collect())
     }
 
     fn select(&mut self, state_table: StateTable, columns: &[&'static str], among: Among) -> Result<TextRows> {
@@ -243,10 +259,22 @@ fn ident(name: &str) -> Sql {
     Sql::trusted(format!("\"{}\"", name.replace('"', "\"\"")))
 }
 
-/// One of rowtap's tables. A stem needs no quotes, unless it comes from a journal that someone has altered.
-fn own(stem: &str) -> Sql {
-    let plain = stem.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if plain { Sql::trusted(format!("{PREFIX}{stem}")) } else { ident(&format!("{PREFIX}{stem}")) }
+/// The name of one of rowtap's tables. A base name needs no quotes, unless it comes from a journal that someone has
+/// altered.
+fn own(base_name: &str) -> Sql {
+    let plain = base_name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let name = format!("{PREFIX}{base_name}");
+    if plain { Sql::trusted(name) } else { ident(&name) }
+}
+
+/// Joins `conditions` with AND.
+fn all(conditions: impl Iterator<Item = Sql>) -> Sql {
+    shallow(conditions, " AND ")
+}
+
+/// The name of every column, whether it is captured or excluded.
+fn column_names(captured_schema: &CapturedSchema) -> Vec<String> {
+    captured_schema.columns.iter().map(|column| column.name.clone()).collect()
 }
 
 fn state_table_name(state_table: StateTable) -> TableRef {

@@ -12,7 +12,7 @@ use crate::dialect::sql::{Sql, sql};
 /// The names of the rowid, unless a column takes them.
 pub(super) const ROWID_NAMES: [&str; 3] = ["rowid", "_rowid_", "oid"];
 
-/// Each comment and each white space character becomes a space.
+/// Splits `text` into tokens. Each comment and each white space character becomes a space.
 fn tokens(text: &str) -> impl Iterator<Item = &str> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r#"(?s)--[^\n]*|/\*.*?(\*/|$)|[xX]?('[^']*')+|("[^"]*")+|(`[^`]*`)+|\[[^\]]*\]|\.?[0-9][0-9.]*\w*|([\w$]|[^\x00-\x7f])+|."#;
@@ -22,12 +22,21 @@ fn tokens(text: &str) -> impl Iterator<Item = &str> {
     TOKEN.find_iter(text).map(move |token| if blank(token.as_str()) { " " } else { token.as_str() })
 }
 
-/// The terms of a `CREATE INDEX`, and the filter of a partial index, without comments or table names.
-pub(super) fn parse_index(definition: &str) -> (Vec<String>, Option<String>) {
+/// The parts of a `CREATE INDEX`, without comments or table names.
+#[derive(Default)]
+pub(super) struct IndexText {
+    pub terms: Vec<String>,
+    /// The WHERE clause of a partial index.
+    pub filter: Option<String>,
+}
+
+pub(super) fn parse_index(definition: &str) -> IndexText {
     let mut tokens = tokens(definition);
     tokens.by_ref().find(|token| *token == "(");
 
-    let (mut terms, mut term, mut depth) = (Vec::new(), Vec::new(), 0);
+    let mut terms = Vec::new();
+    let mut term = Vec::new();
+    let mut depth = 0;
     for token in tokens.by_ref() {
         if depth == 0 && matches!(token, "," | ")") {
             if let Some(last) = term.iter().rposition(|token| *token != " ")
@@ -45,12 +54,13 @@ pub(super) fn parse_index(definition: &str) -> (Vec<String>, Option<String>) {
         }
     }
     let filtered = tokens.by_ref().any(|token| token.eq_ignore_ascii_case("where"));
-    (terms, filtered.then(|| unqualified(tokens.collect())))
+    IndexText { terms, filter: filtered.then(|| unqualified(tokens.collect())) }
 }
 
 /// The conditions of the CHECK constraints in a `CREATE TABLE`.
 pub(super) fn parse_checks(definition: &str) -> Vec<String> {
-    let (mut tokens, mut checks) = (tokens(definition), Vec::new());
+    let mut tokens = tokens(definition);
+    let mut checks = Vec::new();
     while tokens.any(|token| token.eq_ignore_ascii_case("check")) && tokens.any(|token| token == "(") {
         let mut depth = 1;
         let inside = tokens.by_ref().take_while(|token| {
@@ -62,9 +72,10 @@ pub(super) fn parse_checks(definition: &str) -> Vec<String> {
     checks
 }
 
-/// Beside a dot, even a string is a name.
+/// Joins `tokens`, leaving out the names of schemas and tables. Beside a dot, even a string is a name.
 fn unqualified(tokens: Vec<&str>) -> String {
-    let (mut kept, mut after_dot) = (Vec::<String>::new(), false);
+    let mut kept = Vec::<String>::new();
+    let mut after_dot = false;
     for token in tokens {
         let is_name = |at: &usize| word(&kept[*at]).is_some() || kept[*at].starts_with('\'');
         let before = kept.iter().rposition(|token| token != " ");
@@ -118,8 +129,8 @@ pub(super) fn default_value(text: &str) -> Sql {
     }
 }
 
-/// Puts single quotes on the double-quoted words that name nothing. SQLite reads those as strings in any index, but in
-/// a trigger only on connections that allow it.
+/// Puts single quotes on the double-quoted words that name nothing. SQLite reads such words as strings in any index,
+/// but in a trigger only on connections that allow it.
 pub(super) fn with_plain_strings(expression: &str, is_column: impl Fn(&str) -> bool) -> Sql {
     let tokens = tokens(expression).collect_vec();
     let is_string = |at: usize| {
@@ -160,7 +171,7 @@ mod tests {
 
     #[test]
     fn terms_and_filter_are_found_among_quotes_and_comments() {
-        let (terms, filter) = parse_index(
+        let IndexText { terms, filter } = parse_index(
             "CREATE UNIQUE INDEX \"i(\" ON [t,] (substr(\"A\"\"b\", 1, 2) DESC /* ), */, c || ',)' COLLATE nocase) \
              WHERE \"t,\".d BETWEEN .5 AND .7 AND main.t.e < 1.5 AND 't,'.'f' -- end",
         );

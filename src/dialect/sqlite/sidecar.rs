@@ -1,9 +1,10 @@
 //! Creates the files beside a database so that whoever can use the database can use them.
 //!
-//! SQLite gives `-wal`, `-shm` and `-journal` the database's mode, but the user and group of whoever makes them. If that
-//! is a drain, the application can no longer write. Mending them afterwards leaves a moment in which it fails, and for
-//! ever if the drain is killed then. Making them beforehand does not last, as the last connection to close removes
-//! them. So SQLite's `open` is replaced by one that prepares a new file under another name, and then moves it in place.
+//! SQLite gives `-wal`, `-shm` and `-journal` the database's mode, but the user and group of whoever makes them. If a
+//! drain makes them, the application can no longer write. Mending the files afterwards leaves a moment in which the
+//! application fails, and the failure is lasting if the drain is killed then. Making the files beforehand does not
+//! help, as the last connection to close removes them. So SQLite's `open` is replaced by a function that prepares a new
+//! file under another name, and then moves it into place.
 
 use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char, c_int};
@@ -28,11 +29,11 @@ type Open = unsafe extern "C" fn(*const c_char, c_int, c_int) -> c_int;
 static SQLITES_OPEN: OnceLock<Option<Open>> = OnceLock::new();
 
 thread_local! {
-    /// SQLite passes on only that a file could not be opened.
+    /// The reason for the last failure. SQLite itself reports only that a file could not be opened.
     static FAILURE: Cell<Option<String>> = const { Cell::new(None) };
 }
 
-/// Has every connection of this process create its files through [`create`]. Returns whether SQLite allows that.
+/// Makes every connection of this process create its files through [`create`]. Returns whether SQLite allows that.
 pub(super) fn take_over_creation() -> bool {
     // SAFETY: The default VFS lives as long as the process. Its "open" has the type `Open`, and is passed as a pointer
     // to a function of no arguments. rowtap opens no connection before this has returned.
@@ -69,11 +70,11 @@ unsafe extern "C" fn open(name: *const c_char, flags: c_int, mode: c_int) -> c_i
             return opened;
         }
         match create(as_path(bytes), database) {
-            // Closing a descriptor of the file would drop this process's locks on it, so SQLite gets this very one.
+            // Closing a descriptor of the file would drop this process's locks on it, so SQLite gets this very descriptor.
             Ok(file) => return file.into_raw_fd(),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             Err(error) => {
-                FAILURE.set(Some(format!("cannot create {}: {error}", as_path(bytes).display())));
+                FAILURE.set(Some(format!("cannot create \"{}\": {error}", as_path(bytes).display())));
                 break;
             }
         }
@@ -81,10 +82,12 @@ unsafe extern "C" fn open(name: *const c_char, flags: c_int, mode: c_int) -> c_i
     original(existing)
 }
 
-/// Creates `path`, which has the rights of `database` from its first moment. Fails if it exists, or cannot have them.
+/// Creates `path`, which has the rights of `database` from its first moment. Fails if the file exists, or
+/// cannot have those rights.
 pub(super) fn create(path: &Path, database: &Path) -> io::Result<File> {
     let folder = path.parent().unwrap_or(Path::new("."));
-    let (theirs, acl) = (database.metadata()?, Acl::of(database));
+    let theirs = database.metadata()?;
+    let acl = Acl::of(database);
     let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
     let mode = Permissions::from_mode(theirs.mode() & 0o777);
     let unwritable = |error: io::Error| match error.kind() {
@@ -140,7 +143,7 @@ pub(super) fn create(path: &Path, database: &Path) -> io::Result<File> {
     new.persist_noclobber(path).map_err(|failed| failed.error)
 }
 
-/// `id` knows every source of accounts that the system has.
+/// Asks `id`, which knows every source of accounts that the system has.
 fn is_member(user: u32, group: u32) -> bool {
     let groups = Command::new("id").args(["-G", &user.to_string()]).output().map(|output| output.stdout);
     String::from_utf8_lossy(&groups.unwrap_or_default()).split_whitespace().any(|id| id.parse() == Ok(group))

@@ -1,8 +1,10 @@
+//! The tables and triggers that capture one table.
+//!
 //! Triggers run in the application's SQLite, which may be old, so they use plain syntax only.
 //!
 //! REPLACE fires no delete trigger. Logging a delete for each conflicting row ahead of the write would be
 //! wrong whenever the write is then ignored or becomes an update. So BEFORE triggers only set such rows aside,
-//! and AFTER triggers log those that have really gone.
+//! and AFTER triggers log the rows that have really gone.
 
 use anyhow::{Context, Result};
 use askama::Template;
@@ -10,9 +12,9 @@ use itertools::Itertools;
 
 use super::conflict::Conflict;
 use super::metadata::{EngineMetadata, Index, Term};
-use super::{ident, own};
-use crate::dialect::sql::{Sql, shallow, sql, statement, wrapped};
-use crate::model::{CapturedSchema, ChangeTable};
+use super::{all, column_names, ident, own};
+use crate::dialect::sql::{Sql, sql, statement, wrapped};
+use crate::model::{CapturedSchema, ChangeTable, Column};
 
 #[derive(Template)]
 #[template(path = "sqlite/change_table.sql")]
@@ -26,10 +28,10 @@ struct BeforeTrigger<'a> {
     c: &'a SqliteTriggers<'a>,
     name: Sql,
     event: Sql,
-    /// It forgets the write's old row, if that was set aside.
-    leaves: bool,
+    /// The write has an old row. If that row was set aside earlier, the trigger forgets it.
+    has_old_row: bool,
     conflicts: Vec<Sql>,
-    /// The columns of `NEW`, if it must name them all.
+    /// The columns of `NEW`, if the trigger must name them all.
     whole_row: Option<Sql>,
 }
 
@@ -42,17 +44,34 @@ struct AfterTrigger<'a> {
     images: Vec<Image>,
 }
 
+/// One row that an AFTER trigger logs.
 struct Image {
     op: char,
     row: &'static str,
+    /// True if another trigger has changed the row since.
     stale: Sql,
 }
 
 /// One part of what finds a row in the table: the rowid, or a column of the primary key.
 pub(super) struct Locator {
     pub column: Sql,
-    pub slot: Sql,
+    pub log_column: Sql,
     pub collate: Sql,
+}
+
+/// A captured column.
+pub(super) struct LogColumn {
+    /// The name in the captured table.
+    pub source: Sql,
+    /// The name in the change table.
+    pub name: Sql,
+}
+
+/// The write that leaves an old row behind.
+#[derive(Clone, Copy, PartialEq)]
+enum Write {
+    Update,
+    Delete,
 }
 
 /// The pieces of a change table's SQL. A `row` is `NEW`, `OLD` or the table's alias `t`.
@@ -61,8 +80,7 @@ pub(super) struct SqliteTriggers<'a> {
     table: Sql,
     changes: Sql,
     displaced: Sql,
-    /// Each captured column and its slot.
-    pub columns: Vec<(Sql, Sql)>,
+    pub columns: Vec<LogColumn>,
     pub locator: Vec<Locator>,
     pub metadata: EngineMetadata,
 }
@@ -71,24 +89,22 @@ impl<'a> SqliteTriggers<'a> {
     pub fn new(change_table: &'a ChangeTable) -> Result<Self> {
         let captured_schema = &change_table.captured_schema;
         let metadata = EngineMetadata::of(&captured_schema.metadata)?;
-        let slots = captured_schema
-            .captured()
-            .enumerate()
-            .map(|(index, column)| (ident(&column.name), Sql::trusted(ChangeTable::slot(index, column))));
-        let columns = slots.collect_vec();
+        let log_column = |(index, column): (usize, &Column)| LogColumn {
+            source: ident(&column.name),
+            name: Sql::trusted(ChangeTable::slot(index, column)),
+        };
+        let columns = captured_schema.captured().enumerate().map(log_column).collect_vec();
         let locator = locator(&metadata, |name| {
-            let found = columns.iter().find(|(column, _)| *column == ident(name));
-            Ok(found
-                .with_context(|| format!("{name} is its primary key, which cannot be excluded on SQLite"))?
-                .1
-                .clone())
+            let found = columns.iter().find(|column| column.source == ident(name)).with_context(|| {
+                format!("column \"{name}\" is in the primary key, which cannot be excluded on SQLite")
+            })?;
+            Ok(found.name.clone())
         })?;
-        let (changes, displaced) = (own(&change_table.stem()), displaced(change_table));
         Ok(Self {
             captured_schema,
             table: ident(&captured_schema.table.name),
-            changes,
-            displaced,
+            changes: own(&change_table.stem()),
+            displaced: displaced(change_table),
             columns,
             locator,
             metadata,
@@ -104,61 +120,63 @@ impl<'a> SqliteTriggers<'a> {
         let columns = column_names(self.captured_schema);
         let mut indexed = self.metadata.indexes.iter().flat_map(|index| index.reads(&columns));
         let indexes_generated = indexed.any(|column| self.metadata.generated.contains(&column));
-        let before = |role: &str, event, leaves, conflicts| {
+        let before = |role: &str, event, has_old_row, conflicts| {
             let whole_row = (indexes_generated && role == "before_update").then(|| self.row("NEW"));
-            statement(&BeforeTrigger { c: self, name: ident(&name(role)), event, leaves, conflicts, whole_row })
+            statement(&BeforeTrigger { c: self, name: ident(&name(role)), event, has_old_row, conflicts, whole_row })
         };
         let after = |role, event, images| statement(&AfterTrigger { c: self, name: ident(&name(role)), event, images });
-        let old = |op, updating| Image { op, row: "OLD", stale: self.old_is_stale(updating) };
+        let old = |op, write| Image { op, row: "OLD", stale: self.old_is_stale(write) };
         let new = |op| Image { op, row: "NEW", stale: self.new_is_stale() };
         let with_another_row = |conflict| sql!("{conflict} AND NOT ({})", self.is_at("OLD"));
 
         let index_triggers = self.metadata.index_triggers(&columns);
-        let apart = index_triggers.iter().map(|trigger| self.conflict(trigger.index)).collect_vec();
-        let together = self.conflicts().into_iter().filter(|conflict| !apart.contains(conflict));
+        let in_own_trigger = index_triggers.iter().map(|trigger| self.conflict(trigger.index)).collect_vec();
+        let in_common_trigger = self.conflicts().into_iter().filter(|conflict| !in_own_trigger.contains(conflict));
         let mut triggers = vec![
             before("before_insert", sql!("INSERT"), false, self.conflicts())?,
             after("insert", "INSERT", vec![new('i')])?,
-            before("before_update", sql!("UPDATE"), true, together.map(with_another_row).collect())?,
-            after("update", "UPDATE", vec![old('o', true), new('n')])?,
+            before("before_update", sql!("UPDATE"), true, in_common_trigger.map(with_another_row).collect())?,
+            after("update", "UPDATE", vec![old('o', Write::Update), new('n')])?,
             before("before_delete", sql!("DELETE"), true, Vec::new())?,
-            after("delete", "DELETE", vec![old('d', false)])?,
+            after("delete", "DELETE", vec![old('d', Write::Delete)])?,
         ];
-        for (trigger, conflict) in index_triggers.iter().zip(apart) {
+        for (trigger, conflict) in index_triggers.iter().zip(in_own_trigger) {
             let event = sql!("UPDATE OF {}", Sql::list(trigger.columns.iter().map(|name| ident(name))));
             triggers.push(before(&trigger.role, event, false, vec![with_another_row(conflict)])?);
         }
         Ok(triggers)
     }
 
-    /// How many of the rows that were set aside a BEFORE trigger keeps: one write's, and some of the writes around it.
+    /// How many of the rows that were set aside a BEFORE trigger keeps: enough for one write, and for some of the
+    /// writes around it.
     fn most_displaced(&self) -> usize {
         self.metadata.indexes.len() + 33
     }
 
-    fn slots(&self, indent: usize) -> Sql {
-        wrapped(self.columns.iter().map(|(_, slot)| slot.clone()), ", ", indent)
+    fn log_columns(&self, indent: usize) -> Sql {
+        wrapped(self.columns.iter().map(|column| column.name.clone()), ", ", indent)
     }
 
     fn row(&self, row: &'static str) -> Sql {
-        wrapped(self.columns.iter().map(|(column, _)| sql!("{row}.{column}")), ", ", 4)
+        wrapped(self.columns.iter().map(|column| sql!("{row}.{}", column.source)), ", ", 4)
     }
 
     fn rowid(&self, row: &'static str) -> Sql {
         if self.metadata.rowid.is_some() { sql!("{row}.{}", self.locator[0].column) } else { sql!("NULL") }
     }
 
+    /// True of the row that was set aside from the place where `row` is.
     fn displaced_is(&self, row: &'static str) -> Sql {
-        all(self
-            .locator
-            .iter()
-            .map(|Locator { column, slot, collate }| sql!("{row}.{column} = {}.{slot}{collate}", self.displaced)))
+        all(self.locator.iter().map(|Locator { column, log_column, collate }| {
+            sql!("{row}.{column} = {}.{log_column}{collate}", self.displaced)
+        }))
     }
 
     fn displaced_equals_old(&self) -> Sql {
-        all(self.columns.iter().map(|(column, slot)| sql!("{slot} IS OLD.{column}")))
+        all(self.columns.iter().map(|column| sql!("{} IS OLD.{}", column.name, column.source)))
     }
 
+    /// True of the row `t` at the place where `row` is.
     fn is_at(&self, row: &'static str) -> Sql {
         all(self.locator.iter().map(|Locator { column, collate, .. }| sql!("t.{column} = {row}.{column}{collate}")))
     }
@@ -173,14 +191,15 @@ impl<'a> SqliteTriggers<'a> {
         Conflict::new(self.captured_schema, &self.metadata, index).condition()
     }
 
-    /// Another trigger has already changed or removed the row that was just written.
+    /// True if another trigger has already changed or removed the row that was just written.
     fn new_is_stale(&self) -> Sql {
-        let same = all(self.columns.iter().map(|(column, _)| sql!("t.{column} IS NEW.{column} COLLATE BINARY")));
+        let same = all(self.columns.iter().map(|column| sql!("t.{0} IS NEW.{0} COLLATE BINARY", column.source)));
         sql!("NOT EXISTS (SELECT 1 FROM {} AS t WHERE {}\n      AND {same})", self.table, self.is_at("NEW"))
     }
 
-    /// Another trigger has already put a row under the key that was just left.
-    fn old_is_stale(&self, updating: bool) -> Sql {
+    /// True if another trigger has already put a row under the key that was just left.
+    fn old_is_stale(&self, write: Write) -> Sql {
+        let updating = write == Write::Update;
         if self.captured_schema.key.is_empty() {
             return sql!("0");
         }
@@ -194,41 +213,37 @@ impl<'a> SqliteTriggers<'a> {
             // An update of other columns must not need the key's collation. So a change of such a key scans the table.
             Some(index) if updating && !index.runs_anywhere() => sql!("1"),
             Some(index) => {
-                all(index.terms.iter().map(|term| sql!("t.{0} = OLD.{0}{1}", ident(&term.columns[0]), collate(term))))
+                all(index.terms.iter().map(|term| sql!("t.{0} = OLD.{0}{1}", ident(&term.columns[0]), term.collate())))
             }
             None => self.is_at("OLD"),
         };
-        let acknowledged = sql!("EXISTS (SELECT 1 FROM {} AS t WHERE {found} AND {})", self.table, same("t"));
-        if updating { sql!("CASE WHEN {} THEN 0\n      ELSE {acknowledged} END", same("NEW")) } else { acknowledged }
+        let key_is_used = sql!("EXISTS (SELECT 1 FROM {} AS t WHERE {found} AND {})", self.table, same("t"));
+        if updating { sql!("CASE WHEN {} THEN 0\n      ELSE {key_is_used} END", same("NEW")) } else { key_is_used }
     }
 }
 
-/// `slot` names the change table's column for a column of the primary key.
-pub(super) fn locator(metadata: &EngineMetadata, slot: impl Fn(&str) -> Result<Sql>) -> Result<Vec<Locator>> {
-    metadata.rowid_column.as_deref().map(&slot).transpose()?;
+/// What finds a row in its table. `log_column` names the change table's column for a column of the primary key, and
+/// fails if that column is excluded.
+pub(super) fn locator(metadata: &EngineMetadata, log_column: impl Fn(&str) -> Result<Sql>) -> Result<Vec<Locator>> {
+    if let Some(column) = &metadata.rowid_column {
+        log_column(column)?;
+    }
     match &metadata.rowid {
-        Some(rowid) => Ok(vec![Locator { column: ident(rowid), slot: sql!("rid"), collate: Sql::default() }]),
+        Some(rowid) => Ok(vec![Locator { column: ident(rowid), log_column: sql!("rid"), collate: Sql::default() }]),
         None => {
             let part = |term: &Term| {
-                Ok(Locator { column: ident(&term.columns[0]), slot: slot(&term.columns[0])?, collate: collate(term) })
+                Ok(Locator {
+                    column: ident(&term.columns[0]),
+                    log_column: log_column(&term.columns[0])?,
+                    collate: term.collate(),
+                })
             };
             metadata.indexes[0].terms.iter().map(part).collect()
         }
     }
 }
 
-pub(super) fn collate(term: &Term) -> Sql {
-    sql!(" COLLATE {}", ident(&term.collation))
-}
-
-pub(super) fn all(conditions: impl Iterator<Item = Sql>) -> Sql {
-    shallow(conditions, " AND ")
-}
-
+/// The table in which BEFORE triggers set rows aside.
 pub(super) fn displaced(change_table: &ChangeTable) -> Sql {
     own(&format!("displaced_{}", change_table.id))
-}
-
-pub(super) fn column_names(captured_schema: &CapturedSchema) -> Vec<String> {
-    captured_schema.columns.iter().map(|column| column.name.clone()).collect()
 }

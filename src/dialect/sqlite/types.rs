@@ -1,3 +1,5 @@
+//! SQLite's declared types and storage classes.
+
 use rusqlite::ToSql;
 use rusqlite::types::{Assign, ValueRef};
 
@@ -34,7 +36,7 @@ fn set_type(column: &mut Column) {
     column.length = types::length(&types::sizes(&declared)).filter(|_| column.logical == Type::Text);
 }
 
-/// The type to which a CAST gives the affinity of a column that is `declared` so, if it has one.
+/// The type to CAST to for the affinity of a column of type `declared`. `None` if such a column has no affinity.
 pub(super) fn affinity(declared: &str) -> Option<&'static str> {
     let declared = declared.to_ascii_uppercase();
     let has = |parts: &[&str]| parts.iter().any(|part| declared.contains(part));
@@ -57,7 +59,7 @@ pub(super) fn value(cell: ValueRef<'_>) -> Value<'_> {
     }
 }
 
-/// SQLite's clock has milliseconds, which a Julian day as a double just holds.
+/// Turns a Julian day into microseconds since 1970. SQLite's clock has milliseconds, and a double holds no more.
 pub(super) fn micros(julian_day: f64) -> i64 {
     const UNIX_EPOCH: f64 = 2_440_587.5;
     ((julian_day - UNIX_EPOCH) * 86_400_000.0).round() as i64 * 1000

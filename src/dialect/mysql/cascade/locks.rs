@@ -4,7 +4,7 @@
 //! referenced index, so the child could arrive after its siblings were logged, and go with them unseen. And a shared
 //! lock that the cascade must upgrade deadlocks with any session that waits for the row. So the trigger locks each
 //! level exclusively, through the indexes that InnoDB uses, before it reads the next. With each row that will be
-//! deleted it locks the row's entries in unique indexes, since a session that took one of those and then waited for the
+//! deleted it locks the row's entries in unique indexes, since a session that locked such an entry and then waited for the
 //! row would deadlock with the cascade too.
 //!
 //! The server refuses FOR UPDATE (error 1442) on a table that the application's statement uses, as it always does the
@@ -16,11 +16,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Cascade, Fate, ForeignKey, Node};
-use crate::dialect::mysql::catalog::{ByTable, IndexPart};
 use crate::dialect::mysql::ident;
+use crate::dialect::mysql::indexes::{Index, IndexesByTable};
 use crate::dialect::sql::{Sql, sql};
-
-const PRIMARY: &str = "PRIMARY";
 
 /// The alias of the rows that a cascade changes. Only a trigger that locks it FOR UPDATE may use it, since the server
 /// hands a query the weakest lock that any trigger has asked for under its alias.
@@ -31,7 +29,7 @@ pub const ROW: &str = "_row";
 pub struct Lookup {
     pub(super) table: String,
     pub(super) columns: Vec<String>,
-    /// Those that InnoDB may use for the key, the likeliest first.
+    /// The indexes that InnoDB may use for the key, the likeliest first.
     pub(super) indexes: Vec<String>,
     /// The columns are the whole primary key, so a lock on a row is a lock on its entry.
     pub(super) primary: bool,
@@ -39,7 +37,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// Whether triggers that were made with this one still work.
+    /// Whether triggers that were made with this lookup still work, given the lookups that there are `now`.
     pub fn holds_in(&self, now: &[Lookup]) -> bool {
         let same = now
             .iter()
@@ -48,46 +46,42 @@ impl Lookup {
     }
 }
 
-/// For both ends of each key, and for the unique indexes of their tables.
-pub fn lookups(keys: &[ForeignKey], indexes: &ByTable<7>) -> Vec<Lookup> {
-    let of = |table: &String| indexes.get(table).into_iter().flat_map(|parts| parts.chunk_by(|a, b| a[1] == b[1]));
+/// A lookup for both ends of each of `keys`, and for each unique index of their tables.
+pub fn lookups(keys: &[ForeignKey], indexes: &IndexesByTable) -> Vec<Lookup> {
+    let indexes_of = |table: &String| indexes.get(table).into_iter().flatten();
     let lookup = |(table, columns): (&String, Vec<String>)| {
-        let serves = |parts: &&[IndexPart]| {
-            let whole =
-                |(part, column): (&IndexPart, &String)| part[3].eq_ignore_ascii_case(column) && part[4].is_empty();
-            parts[0][6] == "1" && parts.len() >= columns.len() && parts.iter().zip(&columns).all(whole)
-        };
-        let rank = |parts: &&[IndexPart]| (parts[0][1] != PRIMARY, parts[0][2] != "0", parts.len());
-        let serving = of(table).filter(serves).sorted_by_key(rank);
-        let serving = serving.take_while_inclusive(|parts| parts[0][1] != PRIMARY).collect_vec();
-        let exact = serving.first().filter(|parts| parts[0][2] == "0" && parts.len() == columns.len());
+        let serving = indexes_of(table)
+            .filter(|index| index.usable && index.starts_with(&columns))
+            .sorted_by_key(|index| (!index.is_primary(), !index.unique, index.columns.len()))
+            .take_while_inclusive(|index| !index.is_primary())
+            .collect_vec();
+        let exact = serving.first().filter(|index| index.unique && index.columns.len() == columns.len());
         Lookup {
             table: table.clone(),
-            indexes: serving.iter().map(|parts| parts[0][1].clone()).collect(),
-            primary: exact.is_some_and(|parts| parts[0][1] == PRIMARY),
+            indexes: serving.iter().map(|index| index.name.clone()).collect(),
+            primary: exact.is_some_and(|index| index.is_primary()),
             unique: exact.is_some(),
             columns,
         }
     };
     let ends = keys.iter().flat_map(|key| [(&key.child, key.columns.clone()), (&key.parent, key.references.clone())]);
-    // A part of an index on an expression has no column.
-    let is_unique = |parts: &&[IndexPart]| {
-        parts[0][2] == "0" && parts[0][1] != PRIMARY && parts.iter().all(|part| !part[3].is_empty())
-    };
+    let is_on_columns = |index: &&Index| index.column_names().all(|name| !name.is_empty());
     let unique = ends.clone().flat_map(|(table, _)| {
-        of(table).filter(is_unique).map(move |parts| (table, parts.iter().map(|part| part[3].clone()).collect()))
+        let unique = indexes_of(table).filter(|index| index.unique && !index.is_primary()).filter(is_on_columns);
+        unique.map(move |index| (table, index.column_names().cloned().collect()))
     });
     ends.chain(unique).unique().map(lookup).collect()
 }
 
-/// Has a query find rows of `table` by the index on `columns`. A scan, which the optimizer may prefer, would lock every row.
+/// Makes a query find rows of `table` by the index on `columns`. The optimizer may prefer a scan, which would lock
+/// every row.
 pub(super) fn index_hint(lookups: &[Lookup], table: &str, columns: &[String]) -> Sql {
     let lookup = lookups.iter().find(|lookup| lookup.table == table && lookup.columns == columns);
     let index = lookup.and_then(|lookup| lookup.indexes.first());
     index.map(|index| sql!(" FORCE INDEX ({})", ident(index))).unwrap_or_default()
 }
 
-/// An index in which others look for the rows of a node.
+/// An index in which other sessions look for the rows of a node.
 struct Entry<'a> {
     alias: Sql,
     table: Sql,
@@ -95,7 +89,24 @@ struct Entry<'a> {
     unique: bool,
 }
 
+/// What a query adds to lock the index entries of its rows.
+#[derive(Default)]
+pub(super) struct EntryLocks {
+    pub joins: Vec<Sql>,
+    /// Always true. They keep MariaDB from dropping the joins.
+    pub conditions: Vec<Sql>,
+}
+
+/// Whether the joins that lock index entries may repeat a row.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Repeats {
+    Allowed,
+    /// Only unique indexes are joined.
+    Forbidden,
+}
+
 impl Entry<'_> {
+    /// The condition that finds the entry of `row`.
     fn of(&self, row: &'static str) -> Sql {
         Sql::join(self.columns.iter().map(|name| sql!("{}.{1} = {row}.{1}", self.alias, ident(name))), " AND ")
     }
@@ -111,7 +122,8 @@ impl<'a> Cascade<'a> {
         rows.chain(entries).unique_by(Sql::to_string).collect()
     }
 
-    /// The queries that lock the entries of the row where the cascade starts. Its statement has locked the row alone.
+    /// The queries that lock the entries of the row where the cascade starts. The application's statement has
+    /// locked only the row itself.
     pub fn root_locks(&self) -> Vec<Sql> {
         let lock = |entry: &Entry<'_>| {
             sql!("SELECT count(*) FROM {} WHERE {} LOCK IN SHARE MODE", entry.table, entry.of("OLD"))
@@ -119,14 +131,15 @@ impl<'a> Cascade<'a> {
         self.entries(self.root).iter().map(lock).collect()
     }
 
-    /// The joins that lock the entries of a node's rows, and conditions, always true, that keep MariaDB from
-    /// dropping those joins. With `once`, only those that repeat no row.
-    pub(super) fn entry_locks(&self, node: Node<'a>, once: bool) -> (Vec<Sql>, Vec<Sql>) {
-        let lock = |entry: &Entry<'_>| {
-            let (on, first) = (entry.of(ROW), ident(&entry.columns[0]));
-            (sql!("LEFT JOIN {} ON {on}", entry.table), sql!("({}.{first} IS NULL OR {on})", entry.alias))
-        };
-        self.entries(node).iter().filter(|entry| entry.unique || !once).map(lock).unzip()
+    /// Locks the index entries of a node's rows.
+    pub(super) fn entry_locks(&self, node: Node<'a>, repeats: Repeats) -> EntryLocks {
+        let mut locks = EntryLocks::default();
+        for entry in self.entries(node).iter().filter(|entry| entry.unique || repeats == Repeats::Allowed) {
+            let on = entry.of(ROW);
+            locks.joins.push(sql!("LEFT JOIN {} ON {on}", entry.table));
+            locks.conditions.push(sql!("({}.{} IS NULL OR {on})", entry.alias, ident(&entry.columns[0])));
+        }
+        locks
     }
 
     /// The children of `key`, in a FROM clause.

@@ -3,11 +3,9 @@
 //! Each table where a cascade can start gets a BEFORE trigger that follows the foreign keys down to the
 //! captured table and logs what will happen there. The paths form a graph whose nodes are "rows deleted from X"
 //! and "rows updated in X". `rows` turns the graph into queries, `locks` keeps their result true until the cascade
-//! has run, `order` takes those locks in InnoDB's order, and `notes` tells the drain about the cascades that never
-//! ran.
+//! has run, and `order` takes those locks in InnoDB's order.
 
 mod locks;
-pub(super) mod notes;
 pub(super) mod order;
 mod rows;
 
@@ -17,7 +15,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::locks::{Lookup, ROW, lookups};
-pub(super) use self::rows::Effect;
+pub(super) use self::rows::{Effect, Referring};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -54,8 +52,10 @@ pub(super) enum Fate {
     Updated,
 }
 
+/// The rows of one table that share a fate.
 type Node<'a> = (&'a str, Fate);
 
+/// A foreign key's action, which leads from rows of the parent to rows of the child.
 #[derive(Clone, Copy, PartialEq)]
 struct Edge<'a> {
     key: &'a ForeignKey,
@@ -75,7 +75,8 @@ pub(super) struct Cascade<'a> {
 
 /// The foreign keys along which a cascade can reach `table`.
 pub(super) fn reaching(table: &str, by_child: &HashMap<&str, Vec<&ForeignKey>>) -> Vec<ForeignKey> {
-    let (mut above, mut queue) = (BTreeSet::new(), vec![table]);
+    let mut above = BTreeSet::new();
+    let mut queue = vec![table];
     while let Some(child) = queue.pop() {
         for key in by_child.get(child).into_iter().flatten().filter(|key| key.on_delete.or(key.on_update).is_some()) {
             if above.insert(*key) && !key.elsewhere {
@@ -89,22 +90,25 @@ pub(super) fn reaching(table: &str, by_child: &HashMap<&str, Vec<&ForeignKey>>) 
     used.into_iter().collect()
 }
 
+/// Every cascade that can reach the table `target`, numbered from 1.
 pub(super) fn all<'a>(target: &'a str, keys: &'a [ForeignKey], lookups: &'a [Lookup]) -> Vec<Cascade<'a>> {
     let roots = keys.iter().map(|key| &*key.parent).sorted().dedup().cartesian_product([Fate::Deleted, Fate::Updated]);
     let graphs = roots.map(|root| (root, edges(root, target, keys))).filter(|(_, edges)| !edges.is_empty());
     graphs.zip(1..).map(|((root, edges), number)| Cascade { number, root, target, edges, lookups }).collect()
 }
 
-/// What the trigger of this name goes before, if it logs a cascade. [`Cascade::role`] ends such names.
+/// The event that `trigger` precedes, if it is the BEFORE trigger of a cascade. Such a name ends in [`Cascade::role`].
 pub(super) fn fate_before(trigger: &str) -> Option<Fate> {
     let endings = [("_before_delete", Fate::Deleted), ("_before_update", Fate::Updated)];
     endings.into_iter().find(|(ending, _)| trigger.ends_with(ending)).map(|(_, fate)| fate)
 }
 
+/// The edges on the paths from `root` to the table `target`.
 fn edges<'a>(root: Node<'a>, target: &str, keys: &'a [ForeignKey]) -> Vec<Edge<'a>> {
     let mut edges: Vec<Edge<'a>> = Vec::new();
-    let mut known = usize::MAX;
-    while std::mem::replace(&mut known, edges.len()) != edges.len() {
+    let mut grew = true;
+    while grew {
+        grew = false;
         for (key, fate) in keys.iter().cartesian_product([Fate::Deleted, Fate::Updated]) {
             let from = (&*key.parent, fate);
             let Some(action) = (if fate == Fate::Deleted { key.on_delete } else { key.on_update }) else { continue };
@@ -118,6 +122,7 @@ fn edges<'a>(root: Node<'a>, target: &str, keys: &'a [ForeignKey]) -> Vec<Edge<'
             let edge = Edge { key, from, to, action };
             if !refused && (from == root || edges.iter().any(sets_off)) && !edges.contains(&edge) {
                 edges.push(edge);
+                grew = true;
             }
         }
     }
@@ -142,7 +147,7 @@ impl<'a> Cascade<'a> {
         format!("cascade_{}_{moment}_{}", self.number, self.event())
     }
 
-    /// The parent's columns that set it off.
+    /// The parent's columns whose change sets the cascade off.
     pub fn referenced(&self) -> Vec<&'a String> {
         self.referenced_at(self.root)
     }
@@ -151,7 +156,7 @@ impl<'a> Cascade<'a> {
         (1..).zip(&self.edges)
     }
 
-    /// Each node after those that lead to it, unless there is a cycle.
+    /// The nodes in topological order. `None` if a cycle passes through several nodes.
     fn order(&self) -> Option<Vec<Node<'a>>> {
         let mut left: BTreeSet<_> = self.edges.iter().flat_map(|edge| [edge.from, edge.to]).collect();
         let mut order = Vec::new();

@@ -26,6 +26,7 @@ const DEEPEST: usize = 15;
 /// Every statement on the parent opens a table for each step. Past this many, the deepest levels are left out.
 const MOST_STEPS: usize = 60;
 
+/// Any change to this template, even to a comment, renames the trigger and so replaces it at the next install.
 #[derive(Template)]
 #[template(path = "mysql/lock_order_trigger.sql")]
 struct Definition {
@@ -50,10 +51,17 @@ pub struct Graph<'a> {
 struct Step<'a> {
     table: &'a str,
     columns: &'a [String],
-    /// The row's columns that those equal.
+    /// The row's columns that `columns` must equal.
     references: &'a [String],
     /// What InnoDB does for each row that it finds.
     nested: Vec<Step<'a>>,
+}
+
+/// The trigger that locks the rows of one parent's cascades.
+pub struct LockOrderTrigger {
+    /// Ends in a hash of the definition, so it changes whenever the definition does.
+    pub name: String,
+    pub create: String,
 }
 
 fn count(steps: &[Step<'_>]) -> usize {
@@ -65,9 +73,8 @@ pub fn is_trigger(name: &str) -> bool {
 }
 
 impl<'a> Graph<'a> {
-    /// The name of the trigger for `parent`, and the statement that makes it ahead of the trigger `first`. `None` if the
-    /// cascade has only one step. The name changes whenever the rest does.
-    pub fn trigger(&self, parent: &str, fate: Fate, first: &str) -> Result<Option<(String, String)>> {
+    /// The trigger for `parent`, which fires ahead of the trigger `first`. `None` if the cascade has only one step.
+    pub fn trigger(&self, parent: &str, fate: Fate, first: &str) -> Result<Option<LockOrderTrigger>> {
         let mut steps = self.steps(parent, fate, None, 1);
         let deeper = (2..=DEEPEST).map(|depth| self.steps(parent, fate, None, depth));
         steps = deeper.take_while(|steps| count(steps) <= MOST_STEPS).last().unwrap_or(steps);
@@ -83,10 +90,11 @@ impl<'a> Graph<'a> {
         let event = if fate == Fate::Deleted { "DELETE" } else { "UPDATE" };
         let definition = statement(&Definition { event, parent: ident(parent), first: ident(first), tables, queries })?;
         let name = format!("{PREFIX}lock_order_{:016x}", xxh3_64(definition.as_bytes()));
-        Ok(Some((name.clone(), format!("CREATE TRIGGER {} {definition}", ident(&name)))))
+        let create = sql!("CREATE TRIGGER {} {}", ident(&name), Sql::trusted(definition)).to_string();
+        Ok(Some(LockOrderTrigger { name, create }))
     }
 
-    /// For a row of `table`, down to `depth` levels. Of an updated row, `changed` are the columns, if they are known.
+    /// The steps for a row of `table`, down to `depth` levels. `changed` lists the columns that an update sets, if known.
     /// InnoDB goes through the indexes, the primary key first, and with each through the keys that refer to it.
     fn steps(&self, table: &str, fate: Fate, changed: Option<&[String]>, depth: usize) -> Vec<Step<'a>> {
         let is_changed = |columns: &[String]| changed.is_none_or(|changed| columns.iter().any(|c| changed.contains(c)));

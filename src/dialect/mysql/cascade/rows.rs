@@ -1,25 +1,41 @@
 //! The queries that find the rows of a cascade.
 //!
 //! Each node and edge becomes a common table expression, so a row that two paths reach is logged once, and a table
-//! that refers to itself is a recursive one. A cycle through several tables cannot be written that way; there the
+//! that refers to itself is a recursive expression. A cycle through several tables cannot be written that way; there the
 //! trigger only notes that a cascade ran, and the table is sent again.
 
 use itertools::Itertools;
 
+use super::locks::{EntryLocks, Repeats};
 use super::{Action, Cascade, Edge, Fate, Node, ROW};
 use crate::dialect::mysql::{ident, identical};
 use crate::dialect::sql::{Sql, sql};
 
 /// Rows of the captured table, under the alias [`ROW`], that share a fate.
 pub struct Effect {
-    /// The columns of the foreign key that leads to them, and their table as `t`, with that key's index.
-    pub referring: (Vec<String>, Sql),
+    pub referring: Referring,
     pub joins: Sql,
     pub filter: Sql,
     /// Each column that changes, with its new value; none if the rows are deleted.
     pub changes: Vec<(String, Sql)>,
-    /// The rows are only a sign that a cascade ran.
+    /// The affected rows cannot be worked out. The query shows only that a cascade ran.
     pub unknown: bool,
+}
+
+/// The child's end of the foreign key that leads to an effect's rows.
+pub struct Referring {
+    pub columns: Vec<String>,
+    /// The child table under the alias `t`, with a hint for the key's index.
+    pub table: Sql,
+}
+
+/// What the rows of a node are selected for.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// To follow the cascade further, in the WITH clause.
+    Follow,
+    /// To log them, after the WITH clause has defined every edge.
+    Log,
 }
 
 impl<'a> Cascade<'a> {
@@ -38,7 +54,7 @@ impl<'a> Cascade<'a> {
         let effects = match self.order() {
             Some(_) => [Fate::Deleted, Fate::Updated]
                 .into_iter()
-                .flat_map(|fate| self.effects((self.target, fate), true))
+                .flat_map(|fate| self.effects((self.target, fate), Purpose::Log))
                 .collect(),
             None => {
                 let sign = |(number, edge)| Effect {
@@ -51,7 +67,8 @@ impl<'a> Cascade<'a> {
                 self.numbered().filter(|(_, edge)| edge.from == self.root).map(sign).collect()
             }
         };
-        (self.with(&sql!("SELECT {}", Sql::list(self.inputs().into_iter().map(|(variable, _)| variable)))), effects)
+        let variables = Sql::list(self.inputs().into_iter().map(|(variable, _)| variable));
+        (self.with(&sql!("SELECT {variables}")), effects)
     }
 
     /// A query that reads through every edge, and needs no OLD or NEW.
@@ -86,8 +103,8 @@ impl<'a> Cascade<'a> {
         sql!("_rowtap_key_{number} AS k{number} STRAIGHT_JOIN {child} ON {}", matches(number, edge))
     }
 
-    fn referring(&self, edge: &Edge<'_>) -> (Vec<String>, Sql) {
-        (edge.key.columns.clone(), self.children(edge.key, "t"))
+    fn referring(&self, edge: &Edge<'_>) -> Referring {
+        Referring { columns: edge.key.columns.clone(), table: self.children(edge.key, "t") }
     }
 
     fn node_name(&self, node: Node<'_>) -> Sql {
@@ -96,17 +113,17 @@ impl<'a> Cascade<'a> {
 
     /// The node's column for the old (`o`) or new (`n`) value of a referenced column.
     fn node_column(&self, node: Node<'_>, side: char, name: &String) -> Sql {
-        sql!("{side}{}", self.referenced_at(node).iter().position(|known| *known == name).unwrap_or(0))
+        sql!("{side}{}", self.referenced_at(node).iter().position(|column| *column == name).unwrap_or(0))
     }
 
     /// The rows of one node, by the columns that others refer to.
     fn node_table(&self, node: Node<'a>, root: &Sql) -> Option<Sql> {
         let columns = self.referenced_at(node);
         let row = || columns.iter().map(|name| sql!("{ROW}.{}", ident(name))).collect_vec();
-        let (locks, conditions) = self.entry_locks(node, false);
+        let locks = self.entry_locks(node, Repeats::Allowed);
         let select = |values: Vec<Sql>, from: Sql, filter: Option<Sql>| {
-            let from = Sql::join([from].into_iter().chain(locks.clone()), "\n          ");
-            let filter = Sql::join(filter.into_iter().chain(conditions.clone()), " AND ");
+            let from = Sql::join([from].into_iter().chain(locks.joins.clone()), "\n          ");
+            let filter = Sql::join(filter.into_iter().chain(locks.conditions.clone()), " AND ");
             let filter = if filter.as_str().is_empty() { filter } else { sql!(" WHERE {filter}") };
             sql!("(SELECT {} FROM {from}{filter} LOCK IN SHARE MODE)", Sql::list(values))
         };
@@ -114,7 +131,7 @@ impl<'a> Cascade<'a> {
         if node == self.root {
             selects.push(root.clone());
         } else if node.1 == Fate::Updated {
-            for effect in self.effects(node, false) {
+            for effect in self.effects(node, Purpose::Follow) {
                 let new = columns.iter().map(|name| effect.new_value(name));
                 selects.push(select(row().into_iter().chain(new).collect(), effect.joins, Some(effect.filter)));
             }
@@ -137,7 +154,7 @@ impl<'a> Cascade<'a> {
         })
     }
 
-    /// The values that one foreign key's children lose, and those that they get.
+    /// The values that one foreign key's children lose, and the values that they get.
     fn edge_table(&self, number: usize, edge: &Edge<'_>) -> Sql {
         let references = &edge.key.references;
         let column = |side, name| self.node_column(edge.from, side, name);
@@ -156,13 +173,15 @@ impl<'a> Cascade<'a> {
         )
     }
 
-    /// The node's rows, split by the first edge that reaches each. With `last`, every edge is known, and rows
-    /// that are deleted anyway can be left out of those that are updated.
-    fn effects(&self, node: Node<'a>, last: bool) -> Vec<Effect> {
+    /// The node's rows, split by the first edge that reaches each. When they are to be logged, rows that the
+    /// cascade also deletes are left out of the updated rows.
+    fn effects(&self, node: Node<'a>, purpose: Purpose) -> Vec<Effect> {
         let incoming = self.numbered().filter(|(_, edge)| edge.to == node).collect_vec();
         let deleting = self
             .numbered()
-            .filter(|(_, edge)| last && node.1 == Fate::Updated && edge.to == (node.0, Fate::Deleted))
+            .filter(|(_, edge)| {
+                purpose == Purpose::Log && node.1 == Fate::Updated && edge.to == (node.0, Fate::Deleted)
+            })
             .collect_vec();
         let effect = |(place, (number, edge)): (usize, &(usize, &Edge<'_>))| {
             let excluding = incoming[..place].iter().chain(&deleting);
@@ -177,12 +196,18 @@ impl<'a> Cascade<'a> {
                 let same = self.referenced().into_iter().map(|name| identical(ROW, "OLD", name));
                 filter.push(sql!("NOT ({})", Sql::join(same, " AND ")));
             }
-            let (locks, conditions) = if last { self.entry_locks(node, true) } else { Default::default() };
-            filter.extend(conditions);
+            let locks = match purpose {
+                Purpose::Log => self.entry_locks(node, Repeats::Forbidden),
+                Purpose::Follow => EntryLocks::default(),
+            };
+            filter.extend(locks.conditions);
             let changed = changing.iter().flat_map(|(_, edge)| &edge.key.columns).unique();
             Effect {
                 referring: self.referring(edge),
-                joins: Sql::join([self.first_join(*number, edge)].into_iter().chain(others).chain(locks), "\n        "),
+                joins: Sql::join(
+                    [self.first_join(*number, edge)].into_iter().chain(others).chain(locks.joins),
+                    "\n        ",
+                ),
                 filter: if filter.is_empty() { sql!("TRUE") } else { Sql::join(filter, " AND ") },
                 changes: changed.map(|name| (name.clone(), assigned(name, changing))).collect(),
                 unknown: false,
@@ -201,10 +226,12 @@ impl Effect {
     }
 }
 
+/// `o` for the old values, and `n` too if the rows get new values.
 fn sides(node: Node<'_>) -> impl Iterator<Item = char> {
     ['o', 'n'].into_iter().take(if node.1 == Fate::Updated { 2 } else { 1 })
 }
 
+/// Joins the children of an edge to the key values that they lose.
 fn matches(number: usize, edge: &Edge<'_>) -> Sql {
     Sql::join(
         edge.key.columns.iter().enumerate().map(|(place, name)| sql!("{ROW}.{} = k{number}.o{place}", ident(name))),
@@ -212,6 +239,7 @@ fn matches(number: usize, edge: &Edge<'_>) -> Sql {
     )
 }
 
+/// The new value of the column `name`, from the first of `edges` that reaches the row.
 fn assigned(name: &String, edges: &[(usize, &Edge<'_>)]) -> Sql {
     let case = |(number, edge): &(usize, &Edge<'_>)| {
         let place = edge.key.columns.iter().position(|column| column == name)?;

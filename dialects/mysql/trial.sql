@@ -3,7 +3,7 @@ BEGIN
   -- Uses the rights and tables that the triggers for {{ c.changes }} will use, and hides no error.
   {%- include "use_anchor.sql" %}
   INSERT INTO {{ c.changes }} (op, ts,
-    {{ c.slots() }})
+    {{ c.log_columns() }})
   SELECT 'v', UTC_TIMESTAMP(6),
     {{ c.row("x") }}
   FROM {{ c.table }} AS x WHERE FALSE;

@@ -1,0 +1,3 @@
+DROP TABLE IF EXISTS {{ aside }};
+RENAME TABLE {{ old }} TO {{ aside }}, {{ new }} TO {{ old }};
+DROP TABLE {{ aside }}

@@ -1,0 +1,1 @@
+SHOW TABLES LIKE '\_rowtap\_%'

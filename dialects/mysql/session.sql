@@ -1,0 +1,11 @@
+SET NAMES utf8mb4;
+{{ set_sql_mode }},
+  time_zone = '+00:00',
+  autocommit = 1,
+  lock_wait_timeout = 5,
+  innodb_lock_wait_timeout = 5,
+  net_write_timeout = 86400,
+  wait_timeout = 86400,
+  sql_select_limit = 18446744073709551615,
+  sql_safe_updates = 0,
+  sql_big_selects = 1

@@ -1,0 +1,4 @@
+SELECT name, wr
+FROM pragma_table_list
+WHERE schema = 'main'
+  AND type = 'table'

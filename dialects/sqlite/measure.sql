@@ -1,0 +1,3 @@
+SELECT min(ts), total(op <> 'o'), total({{ bytes }})
+FROM {{ changes }}
+WHERE seq >= {{ first }} AND seq < {{ first }} + {{ sample }}
