@@ -1,4 +1,4 @@
-//! Drains into a destination of its own, which prints one line for each event.
+//! Implements a custom destination, which prints one line for each event.
 //!
 //! `cargo run --example own_destination -- SOURCE`
 
@@ -17,7 +17,7 @@ impl Destination for Printer {
         "the example's printer".into()
     }
 
-    /// The batch is purged once this returns. After a crash, it may come again with the same numbers.
+    /// The batch is purged once this returns. After a crash, the batch may come again with the same numbers.
     fn commit(&mut self, batch: &Batch, _receipt: &Receipt) -> Result<()> {
         let mut out = std::io::stdout().lock();
         for (first, part) in batch.numbered_parts() {

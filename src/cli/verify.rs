@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 use clap::Args;
-use rowtap::destination::Differences;
 use rowtap::fault::Passing;
 use rowtap::model::TableName;
-use rowtap::verify::{VerifyRequest, verify};
+use rowtap::verify::{Differences, VerifyRequest, verify};
 
 use super::destination::{Chosen, CopyArgs};
 use super::terminal::{Watcher, count, plain, print, say};

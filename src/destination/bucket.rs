@@ -1,4 +1,4 @@
-//! Object storage, in the layout of a directory. A batch that was cut short is written again under its name.
+//! Object storage, in the layout of a directory. An interrupted batch is written again under the same names.
 
 use std::io::Read;
 use std::path::Path;
@@ -12,13 +12,13 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use super::marker::{FileStore, MARKER, Marker};
-use super::staging::{MANIFESTS, Staging};
+use super::staging::{Durability, MANIFESTS, Staging};
 use super::{Destination, Origin, Receipt};
 use crate::fault::{Passing, crash_point};
 use crate::format::Encoding;
 use crate::model::Batch;
 
-/// A larger file goes up in parts of this size, which is the least that S3 takes.
+/// A larger file is uploaded in parts of this size, which is the least that S3 accepts.
 const PART_BYTES: usize = 5 << 20;
 
 /// A prefix in an S3 bucket. The `AWS_` variables of the environment say how to reach it.
@@ -50,24 +50,33 @@ impl Bucket {
             builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), "true");
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (url, prefix, store) = (format!("s3://{rest}"), prefix.to_owned(), builder.build()?);
-        Ok(Self { url, prefix, store, runtime, encoding, staged: None, sealed: None, marker: None })
+        Ok(Self {
+            url: format!("s3://{rest}"),
+            prefix: prefix.to_owned(),
+            store: builder.build()?,
+            runtime,
+            encoding,
+            staged: None,
+            sealed: None,
+            marker: None,
+        })
     }
 
     fn object(&self, path: &str) -> Result<object_store::path::Path> {
         Ok(object_store::path::Path::parse(format!("{}/{path}", self.prefix))?)
     }
 
-    /// A location may come from the source's bookkeeping, so one in another bucket is never followed.
+    /// A location may come from the source's bookkeeping, so a location in another bucket is never followed.
     fn object_in(&self, location: &str, path: &str) -> Result<object_store::path::Path> {
         let bucket = self.url.strip_suffix(&self.prefix).unwrap_or_default().trim_end_matches('/');
         let prefix = location.strip_prefix(bucket).filter(|rest| rest.is_empty() || rest.starts_with('/'));
-        let prefix = prefix.with_context(|| format!("{location} is not in {bucket}"))?;
+        let prefix = prefix.with_context(|| format!("\"{location}\" is not in the bucket \"{bucket}\""))?;
         Ok(object_store::path::Path::parse(format!("{}/{path}", prefix.trim_start_matches('/')))?)
     }
 
     async fn upload(&self, from: &Path, to: &str) -> Result<()> {
-        let (mut file, object) = (std::fs::File::open(from)?, self.object(to)?);
+        let mut file = std::fs::File::open(from)?;
+        let object = self.object(to)?;
         if file.metadata()?.len() <= PART_BYTES as u64 {
             return Ok(self.store.put(&object, std::fs::read(from)?.into()).await.map(drop)?);
         }
@@ -84,7 +93,7 @@ impl Bucket {
     }
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
-        let message = format!("cannot write to {}, so nothing was purged ({error})", self.url);
+        let message = format!("cannot write to \"{}\", so nothing was purged ({error})", self.url);
         match error.chain().any(|cause| cause.is::<HttpError>()) || message.contains("status code: 5") {
             true => Passing::Unreachable(message).into(),
             false => anyhow!("{message}; check the bucket, and the AWS_ variables"),
@@ -97,7 +106,8 @@ impl Destination for Bucket {
         "object storage".into()
     }
 
-    /// A user who may only write can tell that the bucket is there in no other way.
+    /// Writes and deletes a probe on the first drain. A user who may only write has no other way to tell that the
+    /// bucket exists.
     fn open(&mut self, origin: &Origin) -> Result<Option<i64>> {
         if origin.first {
             let probe = self.object(&format!("{MANIFESTS}/.{}", origin.token))?;
@@ -109,7 +119,7 @@ impl Destination for Bucket {
 
     fn stage(&mut self, batch: &Batch) -> Result<()> {
         let folder = tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
-        self.staged = Some((Staging::new(self.encoding, folder.path().into(), false), folder));
+        self.staged = Some((Staging::new(self.encoding, folder.path().into(), Durability::Temporary), folder));
         self.extend(batch).map(drop)
     }
 
@@ -132,7 +142,7 @@ impl Destination for Bucket {
     fn commit(&mut self, batch: &Batch, _receipt: &Receipt) -> Result<()> {
         let (paths, folder) = self.sealed.take().context("no batch is staged")?;
         if let Some(marker) = &self.marker {
-            ensure!(marker.still_owns(self)?, "{} was taken over during the drain; drain again", self.url);
+            ensure!(marker.still_owns(self)?, "\"{}\" was taken over during the drain; drain again", self.url);
             self.write_marker(&self.url, &marker.for_batch(batch.number, self.encoding).text())?;
             crash_point("published-marker");
         }

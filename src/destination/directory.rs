@@ -17,7 +17,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::marker::{FileStore, MARKER, Marker};
-use super::staging::Staging;
+use super::staging::{Durability, Staging};
 use super::{Destination, Origin, Receipt};
 use crate::fault::crash_point;
 use crate::format::Encoding;
@@ -38,7 +38,7 @@ impl Directory {
         Ok(Self { root: std::path::absolute(root)?, encoding, staging_prefix: String::new(), open: None, marker: None })
     }
 
-    /// Its own path need not be valid UTF-8, which its location is.
+    /// Uses `root` for the directory's own location, because a location is UTF-8 and the real path need not be.
     fn path_in(&self, location: &str, path: &str) -> PathBuf {
         if location == self.location() { self.root.join(path) } else { Path::new(location).join(path) }
     }
@@ -55,9 +55,9 @@ impl Directory {
     }
 
     fn explain<T>(&self, staged: &Staged, result: io::Result<T>) -> Result<T> {
-        // On a full disk this gives the space back. The next drain clears whatever is left.
+        // On a full disk, discarding the batch gives the space back. The next drain clears whatever is left.
         let result = result.inspect_err(|_| _ = staged.discard());
-        result.with_context(|| format!("cannot write to {}, so the batch stays in the source", self.root.display()))
+        result.with_context(|| format!("cannot write to \"{}\", so the batch stays in the source", self.root.display()))
     }
 }
 
@@ -67,19 +67,21 @@ impl Destination for Directory {
     }
 
     fn open(&mut self, origin: &Origin) -> Result<Option<i64>> {
-        (self.staging_prefix, self.open) = (staging_prefix(origin), None);
-        self.clear_staging()
-            .map(|()| None)
-            .with_context(|| format!("cannot use {} as a directory", self.root.display()))
+        self.staging_prefix = staging_prefix(origin);
+        self.open = None;
+        self.clear_staging().with_context(|| format!("cannot use \"{}\" as a directory", self.root.display()))?;
+        Ok(None)
     }
 
     fn stage(&mut self, batch: &Batch) -> Result<()> {
-        self.open.take().map_or(Ok(()), |(abandoned, _)| abandoned.discard())?;
+        if let Some((abandoned, _)) = self.open.take() {
+            abandoned.discard()?;
+        }
         self.encoding.check(batch)?;
         let staging = format!("{}{}", self.staging_prefix, batch.number);
         let staged = Staged { root: self.root.clone(), staging, paths: Vec::new() };
         self.explain(&staged, fs::create_dir_all(staged.folder()))?;
-        self.open = Some((staged.clone(), Staging::new(self.encoding, staged.folder(), true)));
+        self.open = Some((staged.clone(), Staging::new(self.encoding, staged.folder(), Durability::Synced)));
         self.extend(batch).map(drop)
     }
 
@@ -90,7 +92,8 @@ impl Destination for Directory {
     fn extend(&mut self, piece: &Batch) -> Result<bool> {
         self.encoding.check(piece)?;
         let (staged, staging) = self.open.as_mut().context("no batch is staged")?;
-        let (staged, added) = (staged.clone(), staging.add(piece));
+        let added = staging.add(piece);
+        let staged = staged.clone();
         self.explain(&staged, added)
     }
 
@@ -100,7 +103,9 @@ impl Destination for Directory {
             if let Some(marker) = &self.marker {
                 create_file(&staged.folder().join(MARKER), &marker.for_batch(batch.number, self.encoding).text())?;
             }
-            sync_folder(&staged.folder()).and(sync_folder(&self.root)).map(|()| paths)
+            sync_folder(&staged.folder())?;
+            sync_folder(&self.root)?;
+            Ok(paths)
         };
         let paths = self.explain(&staged, staging.seal(batch).and_then(synced))?;
         Ok(Receipt::Files(Staged { paths, ..staged }))
@@ -109,7 +114,7 @@ impl Destination for Directory {
     fn commit(&mut self, _batch: &Batch, receipt: &Receipt) -> Result<()> {
         ensure!(
             receipt.finish()?,
-            "{} was moved, removed or taken over during the drain; drain again",
+            "\"{}\" was moved, removed or taken over during the drain; drain again",
             self.root.display()
         );
         Ok(())
@@ -140,14 +145,15 @@ impl FileStore for Directory {
     }
 
     fn read(&self, location: &str, path: &str, bytes: u64) -> Result<Option<Vec<u8>>> {
-        let (path, mut text) = (self.path_in(location, path), Vec::new());
+        let path = self.path_in(location, path);
+        let mut text = Vec::new();
         // A location may come from the source's bookkeeping, and a pipe or a device might never answer.
         if !path.is_file() {
             return Ok(None);
         }
         match File::open(&path).and_then(|file| file.take(bytes).read_to_end(&mut text)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            read => read.map(|_| Some(text)).with_context(|| format!("cannot read {}", path.display())),
+            read => read.map(|_| Some(text)).with_context(|| format!("cannot read \"{}\"", path.display())),
         }
     }
 
@@ -158,18 +164,20 @@ impl FileStore for Directory {
 
     fn write_marker(&self, location: &str, text: &[u8]) -> Result<()> {
         let path = self.path_in(location, MARKER);
-        // Any role that drains can change the location that the source remembers.
+        // Any role that drains can change the location that the source remembers, so another location's marker is
+        // written only if it belongs to this user.
         ensure!(
-            location == self.location() || path.symlink_metadata().is_ok_and(|file| is_this_users(&file)),
-            "{} belongs to another user",
+            location == self.location() || path.symlink_metadata().is_ok_and(|file| belongs_to_this_user(&file)),
+            "\"{}\" belongs to another user",
             path.display()
         );
-        let (new, folder) = (path.with_added_extension("new"), self.path_in(location, ""));
+        let new = path.with_added_extension("new");
+        let folder = self.path_in(location, "");
         fs::remove_file(&new).ok();
         create_file(&new, text)
             .and_then(|()| fs::rename(&new, &path))
             .and_then(|()| sync_folder(&folder))
-            .with_context(|| format!("cannot write to {location}, so the changes stay in the source"))
+            .with_context(|| format!("cannot write to \"{location}\", so the changes stay in the source"))
     }
 
     fn mark_batches(&mut self, marker: Marker) {
@@ -181,12 +189,12 @@ fn staging_prefix(origin: &Origin) -> String {
     format!(".staging-{}-", origin.token)
 }
 
-/// A batch's files in their staging folder, where each is named by its index, and the marker that goes with them.
+/// A batch's files and its marker, in their staging folder. Each file there is named by its index in `paths`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Staged {
     root: PathBuf,
     staging: String,
-    /// Where each goes, under `root`. The manifest is last.
+    /// Where each file goes, under `root`. The manifest is last.
     paths: Vec<String>,
 }
 
@@ -195,8 +203,8 @@ impl Staged {
         self.root.join(&self.staging)
     }
 
-    /// Fails unless these are a staging folder of the consumer's and places for its files, in the drain's `own`
-    /// directory or in one where this user staged them. `None` if the folder is gone.
+    /// Fails unless the receipt names a staging folder of this consumer and plain destinations for its files. The
+    /// folder must be in the drain's `own` directory, or belong to this user. Returns `None` if the folder is gone.
     pub(super) fn vetted(self, origin: &Origin, own: Option<&Path>) -> Result<Option<Self>> {
         let is_staging =
             self.staging.strip_prefix(&staging_prefix(origin)).is_some_and(|batch| batch.parse::<u64>().is_ok());
@@ -210,18 +218,19 @@ impl Staged {
         let found = self.root.canonicalize().and_then(|root| Ok((root.join(&self.staging).symlink_metadata()?, root)));
         let (folder, root) = match found {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            found => found.with_context(|| format!("cannot look for the last batch in {}", self.root.display()))?,
+            found => found.with_context(|| format!("cannot look for the last batch in \"{}\"", self.root.display()))?,
         };
         let is_own = own.and_then(|own| own.canonicalize().ok()).is_some_and(|own| own == root);
         ensure!(
-            folder.is_dir() && (is_own || is_this_users(&folder)),
-            "another user's drain left a batch staged in {}; drain once as that user, or into that directory",
+            folder.is_dir() && (is_own || belongs_to_this_user(&folder)),
+            "another user's drain left a batch staged in \"{}\"; drain once as that user, or into that directory",
             root.display()
         );
         Ok(Some(Self { root, ..self }))
     }
 
-    /// The marker goes first. Returns false, leaving it staged, if the directory has been taken over.
+    /// Publishes the marker, which precedes the files. Returns false, and leaves the marker staged, if the directory
+    /// has been taken over.
     fn publish_marker(&self) -> Result<bool> {
         let directory = Directory::new(self.root.clone(), Encoding::default())?;
         let Some(marker) = Marker::load(&directory, &self.folder().display().to_string())? else { return Ok(true) };
@@ -230,7 +239,7 @@ impl Staged {
         }
         fs::rename(self.folder().join(MARKER), self.root.join(MARKER))
             .and_then(|()| sync_folder(&self.root))
-            .with_context(|| format!("cannot publish {}", self.root.join(MARKER).display()))?;
+            .with_context(|| format!("cannot publish \"{}\"", self.root.join(MARKER).display()))?;
         crash_point("published-marker");
         Ok(true)
     }
@@ -240,11 +249,13 @@ impl Staged {
             return Ok(false);
         }
         for (index, path) in self.paths.iter().enumerate() {
-            let (from, to) = (self.folder().join(index.to_string()), self.root.join(path));
-            publish_file(&from, &to).with_context(|| format!("cannot publish {}", to.display()))?;
+            let from = self.folder().join(index.to_string());
+            let to = self.root.join(path);
+            publish_file(&from, &to).with_context(|| format!("cannot publish \"{}\"", to.display()))?;
             crash_point("published-file");
         }
-        // Asked last, so that a folder which vanishes midway is not taken for one whose files were published.
+        // Checked last, so that a staging folder which vanishes midway does not pass for a folder whose files were
+        // published.
         let kept = self.folder().try_exists()?;
         if kept {
             sync_folder(&self.root)?;
@@ -263,7 +274,7 @@ impl Staged {
 fn publish_file(from: &Path, to: &Path) -> Result<()> {
     if from.try_exists()? {
         ensure!(!to.try_exists()?, "another source wrote a file of that name; move it away and drain again");
-        let folder = to.parent().context("it has no folder")?;
+        let folder = to.parent().context("the path has no folder")?;
         fs::create_dir_all(folder)?;
         fs::rename(from, to)?;
         sync_folder(folder)?;
@@ -271,13 +282,14 @@ fn publish_file(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-fn is_this_users(file: &fs::Metadata) -> bool {
+fn belongs_to_this_user(file: &fs::Metadata) -> bool {
     file.uid() == rustix::process::geteuid().as_raw()
 }
 
 fn create_file(path: &Path, text: &[u8]) -> io::Result<()> {
     let mut file = File::create_new(path)?;
-    file.write_all(text).and_then(|()| file.sync_data())
+    file.write_all(text)?;
+    file.sync_data()
 }
 
 fn sync_folder(folder: &Path) -> io::Result<()> {

@@ -15,12 +15,12 @@ use crate::fault::{Passing, crash_point, usage};
 use crate::format::{Compression, Encoding, Format, jsonl};
 use crate::model::{Batch, Op, Part, TableName};
 
-/// No row has it, and a compacted topic refuses a message with no key.
+/// The key of a truncate's message. No row has this key, and a compacted topic refuses a message with no key.
 const TRUNCATE_KEY: &str = r#"{"_rowtap":"truncate"}"#;
 
-const ASKING: Duration = Duration::from_secs(10);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The promise depends on these.
+/// Settings that the user cannot change, because delivery in order and at least once depends on them.
 const FIXED: [(&str, &str); 3] =
     [("enable.idempotence", "true"), ("acks", "all"), ("delivery.report.only.error", "true")];
 
@@ -42,18 +42,18 @@ pub struct Kafka {
 
 #[derive(Default)]
 struct Reports {
-    /// The first message that failed, by its topic.
+    /// The topic and the error of the first message that failed.
     failure: Mutex<Option<(String, KafkaError)>>,
-    /// What the client last said of its brokers.
-    trouble: Mutex<String>,
+    /// The last error that the client reported about the brokers.
+    broker_error: Mutex<String>,
 }
 
 impl ClientContext for Reports {
     fn error(&self, error: KafkaError, reason: &str) {
-        if let (false, Ok(mut trouble)) =
-            (error.rdkafka_error_code() == Some(Code::AllBrokersDown), self.trouble.lock())
+        if error.rdkafka_error_code() != Some(Code::AllBrokersDown)
+            && let Ok(mut broker_error) = self.broker_error.lock()
         {
-            reason.clone_into(&mut trouble);
+            reason.clone_into(&mut broker_error);
         }
     }
 }
@@ -62,7 +62,9 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let (Err((error, message)), Ok(mut failure)) = (result, self.failure.lock()) {
+        if let Err((error, message)) = result
+            && let Ok(mut failure) = self.failure.lock()
+        {
             failure.get_or_insert_with(|| (message.topic().to_owned(), error.clone()));
         }
     }
@@ -91,11 +93,13 @@ impl Kafka {
             let (name, value) = setting.split_once('=').context("a Kafka setting is NAME=VALUE")?;
             config.set(name.trim(), value.trim());
         }
-        FIXED.iter().for_each(|(name, value)| _ = config.set(*name, *value));
+        for (name, value) in FIXED {
+            config.set(name, value);
+        }
         Ok(Self { config, prefix: prefix.to_owned(), encoding, producer: None })
     }
 
-    /// `prefix.schema.table`. A name that had to be altered ends in a hash, so that no two share a topic.
+    /// `prefix.schema.table`. A name that had to be altered ends in a hash, so that no two tables share a topic.
     fn topic(&self, table: &TableName) -> String {
         let parts = || table.schema.iter().chain([&table.name]);
         let legal =
@@ -112,32 +116,35 @@ impl Kafka {
     }
 
     fn explain(&self, topic: &str, error: &KafkaError) -> anyhow::Error {
-        let trouble = self.producer.as_ref().map_or(String::new(), |producer| {
+        let broker_error = self.producer.as_ref().map_or(String::new(), |producer| {
             producer.poll(Duration::from_millis(50));
-            producer.context().trouble.lock().map(|trouble| trouble.clone()).unwrap_or_default()
+            producer.context().broker_error.lock().map(|broker_error| broker_error.clone()).unwrap_or_default()
         });
         match error.rdkafka_error_code() {
             Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => anyhow!(
-                "an event is too large for the topic {topic}, so nothing was purged; raise the topic's \
+                "an event is too large for the topic \"{topic}\", so nothing was purged; raise the topic's \
                  max.message.bytes and add message.max.bytes=BYTES to the URL, or exclude the large column"
             ),
             Some(Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition) => {
-                anyhow!("there is no topic {topic}, so nothing was purged; create it")
+                anyhow!("there is no topic \"{topic}\", so nothing was purged; create the topic")
             }
             Some(Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed | Code::InvalidRecord) => {
-                anyhow!("Kafka refused a message for {topic}, so nothing was purged ({error})")
+                anyhow!("Kafka refused a message for the topic \"{topic}\", so nothing was purged ({error})")
             }
-            _ if trouble.contains("SASL") || trouble.contains("SSL") => anyhow!("cannot log in to Kafka: {trouble}"),
-            _ => Passing::Unreachable(format!("cannot reach Kafka, so nothing was purged ({error}; {trouble})")).into(),
+            _ if broker_error.contains("SASL") || broker_error.contains("SSL") => {
+                anyhow!("cannot log in to Kafka: {broker_error}")
+            }
+            _ => Passing::Unreachable(format!("cannot reach Kafka, so nothing was purged ({error}; {broker_error})"))
+                .into(),
         }
     }
 
     fn partitions(&self, topic: &str) -> Result<i32> {
         // A topic that the broker creates on demand has no leader for a moment.
         for tries_left in (0..20).rev() {
-            let metadata = self.producer()?.client().fetch_metadata(Some(topic), ASKING);
+            let metadata = self.producer()?.client().fetch_metadata(Some(topic), METADATA_TIMEOUT);
             let metadata = metadata.map_err(|error| self.explain(topic, &error))?;
-            let found = metadata.topics().first().context("Kafka says nothing of the topic")?;
+            let found = metadata.topics().first().context("Kafka returned no metadata for the topic")?;
             match found.error() {
                 None => return Ok(found.partitions().len() as i32),
                 Some(error) if tries_left == 0 => {
@@ -146,7 +153,7 @@ impl Kafka {
                 Some(_) => std::thread::sleep(Duration::from_millis(100)),
             }
         }
-        bail!("Kafka says nothing of the topic {topic}")
+        bail!("Kafka returned no metadata for the topic \"{topic}\"")
     }
 
     fn send(&self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
@@ -166,9 +173,23 @@ impl Kafka {
         failure.map_or(Ok(()), |(topic, error)| Err(self.explain(&topic, &error)))
     }
 
+    /// Sends every event, and waits until the brokers have acknowledged them all.
+    fn deliver(&self, batch: &Batch) -> Result<()> {
+        for (first, part) in batch.numbered_parts() {
+            self.produce(batch, part, first)?;
+        }
+        crash_point("published-file");
+        while self.producer()?.in_flight_count() > 0 {
+            self.await_reports()?;
+        }
+        self.await_reports()
+    }
+
     fn produce(&self, batch: &Batch, part: &Part, first: u64) -> Result<()> {
-        let (topic, mut events) = (self.topic(&part.stream.table), jsonl::events(self.encoding.format, batch, part));
-        let (mut key, mut value) = (Vec::new(), Vec::new());
+        let topic = self.topic(&part.stream.table);
+        let mut events = jsonl::events(self.encoding.format, batch, part);
+        let mut key = Vec::new();
+        let mut value = Vec::new();
         for (seq, event) in (first..).zip(&part.events) {
             key.clear();
             value.clear();
@@ -221,24 +242,17 @@ impl Destination for Kafka {
         // The error would repeat the value, which may be a password.
         let producer = config.create_with_context(Reports::default()).map_err(|error| match error {
             KafkaError::ClientConfig(_, _, name, _) => {
-                usage(format!("the Kafka setting {name} is unknown, or its value is not valid"))
+                usage(format!("the Kafka setting \"{name}\" is unknown, or its value is not valid"))
             }
             other => other.into(),
         });
         self.producer = Some(producer?);
-        let cluster = self.producer()?.client().fetch_metadata(None, ASKING);
+        let cluster = self.producer()?.client().fetch_metadata(None, METADATA_TIMEOUT);
         cluster.map(|_| None).map_err(|error| self.explain("", &error))
     }
 
     fn commit(&mut self, batch: &Batch, _receipt: &Receipt) -> Result<()> {
-        let sent =
-            batch.numbered_parts().try_for_each(|(first, part)| self.produce(batch, part, first)).and_then(|()| {
-                crash_point("published-file");
-                while self.producer()?.in_flight_count() > 0 {
-                    self.await_reports()?;
-                }
-                self.await_reports()
-            });
+        let sent = self.deliver(batch);
         if sent.is_err() {
             self.producer()?.purge(PurgeConfig::default().queue().inflight());
         }

@@ -1,4 +1,4 @@
-//! What the manifests of a directory or bucket tell of it, where it has no marker.
+//! Learns from the manifests of a directory or bucket what its marker would say, where there is no marker.
 
 use std::io::Read;
 
@@ -12,13 +12,13 @@ use crate::format::{Compression, Encoding, Format};
 
 const LARGEST_MANIFEST_BYTES: u64 = 16 << 20;
 
-/// Holds the first block of a compressed file.
+/// Enough to hold the first block of a compressed file.
 const SAMPLE_BYTES: u64 = 256 << 10;
 
-/// How a line in Debezium's envelope begins. Its files are named like those of JSON Lines.
+/// How a line in Debezium's envelope begins. Files in that format are named like files of plain JSON Lines.
 const DEBEZIUM_START: &[u8] = br#"{"before":"#;
 
-/// A batch that only ends on a consistent state has no files, so this many manifests are tried.
+/// How many manifests are tried. A batch that only marks a consistent state has no files, and so shows no encoding.
 const TRIED: usize = 10;
 
 /// The batches whose manifests are still there, oldest first.

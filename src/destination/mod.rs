@@ -1,12 +1,14 @@
-//! Where batches go.
+//! The destinations that batches are delivered to, and the trait that each implements.
 
 mod bucket;
 pub(crate) mod database;
 mod directory;
+mod findings;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod manifests;
 mod marker;
+mod origin;
 mod owner;
 mod pipe;
 mod staging;
@@ -17,21 +19,19 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::dialect::{Address, Connection, Identity, digest};
 use crate::fault::Rejected;
 use crate::format::Encoding;
 use crate::model::{Batch, TableName};
 
 pub use bucket::Bucket;
-#[doc(hidden)]
-pub use database::Differences;
 pub use database::{CopyOptions, Database, Mode};
 pub use directory::Directory;
+pub(crate) use findings::{Findings, Writer};
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;
 #[doc(hidden)]
 pub use marker::{FileStore, Marker};
-pub(crate) use marker::{Findings, Writer};
+pub use origin::Origin;
 pub use pipe::{Exec, Stdout};
 
 /// A place to deliver batches. Only [`place`](Self::place) and [`commit`](Self::commit) are required.
@@ -41,39 +41,41 @@ pub use pipe::{Exec, Stdout};
 /// process may be killed between or during any of these. Delivery is then at least once, and a `(batch, seq)`
 /// that comes twice is the same event. It is exactly once if [`open`](Self::open) says which batch came last.
 pub trait Destination: Send {
-    /// What kind of place it is, such as `a directory`. A consumer is tied to the place of its first drain.
+    /// What kind of place the destination is, such as `a directory`. A consumer is tied to the place of its first
+    /// drain.
     fn place(&self) -> String;
 
-    /// Whether this is the consumer's own destination, though its place reads differently now.
+    /// Whether the consumer has delivered to this destination before, although [`place`](Self::place) now reads
+    /// differently.
     fn recognises(&mut self, _origin: &Origin) -> Result<bool> {
         Ok(false)
     }
 
-    /// Reaches the destination, and clears what the consumer's killed drains left.
+    /// Connects to the destination, and clears what the consumer's killed drains left there.
     ///
-    /// One that commits a batch's number together with its events returns the last, or zero for none. It is then
-    /// also given the parts that have no events.
+    /// A destination that commits a batch's number together with its events returns the last number, or zero if there
+    /// is none. Such a destination is also given the parts that have no events.
     fn open(&mut self, _origin: &Origin) -> Result<Option<i64>> {
         Ok(None)
     }
 
-    /// The tables that it needs sent whole again.
+    /// The tables that the destination needs to be sent again in full.
     fn wanted_again(&self) -> Vec<TableName> {
         Vec::new()
     }
 
-    /// Does all that can be done without a reader seeing any of the batch, in place of any batch that was staged
-    /// and not committed. [`Rejected`](crate::fault::Rejected) has it called again without that table.
+    /// Does all that can be done without a reader seeing any of the batch, and replaces any batch that was staged but
+    /// not committed. If this fails with [`Rejected`], the drain calls it again without the rejected table.
     fn stage(&mut self, _batch: &Batch) -> Result<()> {
         Ok(())
     }
 
-    /// It can [`extend`](Self::extend) a batch, which may then be larger than memory would allow.
+    /// Whether the destination can [`extend`](Self::extend) a batch, which may then be larger than memory would allow.
     fn gathers(&self) -> bool {
         false
     }
 
-    /// Adds a further piece to the staged batch. Returns false, having added none of it, if it cannot.
+    /// Adds a further piece to the staged batch. Returns false, having added nothing, if the piece cannot be added.
     fn extend(&mut self, _piece: &Batch) -> Result<bool> {
         Ok(false)
     }
@@ -83,7 +85,7 @@ pub trait Destination: Send {
         Ok(Receipt::None)
     }
 
-    /// Makes the batch visible and durable. Its changes are purged once this returns.
+    /// Makes the batch visible and durable. The batch's changes are purged from the source once this returns.
     fn commit(&mut self, batch: &Batch, receipt: &Receipt) -> Result<()>;
 
     /// Called when every batch of a pass over the tables has been committed.
@@ -92,31 +94,33 @@ pub trait Destination: Send {
         Ok(Remarks::default())
     }
 
-    /// The local directory that it writes to, if it is one.
+    /// The destination's path, if it is a local directory.
     #[doc(hidden)]
     fn directory(&self) -> Option<&Path> {
         None
     }
 
-    /// Its files, if it is a directory or a bucket.
+    /// The destination's files, if it is a directory or a bucket.
     #[doc(hidden)]
     fn file_store(&mut self) -> Option<&mut dyn FileStore> {
         None
     }
 
-    /// How it writes events, if it has a choice. The drain may change that before it opens the destination.
+    /// How the destination writes events, if there is a choice. The drain may change the encoding before it opens the
+    /// destination.
     #[doc(hidden)]
     fn encoding(&mut self) -> Option<&mut Encoding> {
         None
     }
 
-    /// Says which of these tables of the source it cannot take, because another source or consumer writes them there.
+    /// Returns the source's tables that the destination cannot accept, because another source or consumer writes to
+    /// their place.
     #[doc(hidden)]
     fn claim_tables(&mut self, _tables: &[TableName]) -> Result<Vec<Contested>> {
         Ok(Vec::new())
     }
 
-    /// The least time between the passes of a drain that follows, unless its user says.
+    /// The least time between the passes of `drain --follow`, unless the user sets an interval.
     fn interval(&self) -> Duration {
         Duration::ZERO
     }
@@ -127,7 +131,7 @@ pub trait Destination: Send {
 #[derive(Debug, Default)]
 pub struct Remarks {
     pub warnings: Vec<String>,
-    /// The tables that it could not bring up to date.
+    /// The tables that the destination could not bring up to date.
     pub rejected: Vec<Rejected>,
 }
 
@@ -137,59 +141,11 @@ pub struct Contested {
     pub table: TableName,
     /// The cause, and the remedy.
     pub reason: String,
-    /// The other is a consumer of the same source.
+    /// The place belongs to another consumer of the same source.
     pub by_consumer: bool,
 }
 
-/// Whose batches are to come.
-#[derive(Clone, Debug, Default)]
-pub struct Origin {
-    /// Stands for one consumer of one source, also once that has been restored from a backup.
-    pub token: String,
-    /// This is the consumer's first drain.
-    pub first: bool,
-    pub(crate) consumer: String,
-    /// The names of all consumers that the source has.
-    pub(crate) consumers: Vec<String>,
-    /// Empty if rowtap is not installed on the source.
-    pub(crate) source_id: String,
-    pub(crate) identity: Identity,
-    /// It may take over what another source or consumer feeds.
-    pub(crate) adopt: bool,
-    /// The schema that events name though tables have none.
-    pub(crate) implicit_schema: Option<String>,
-}
-
-impl Origin {
-    pub(crate) fn new(
-        address: &Address,
-        source: &mut dyn Connection,
-        source_id: String,
-        consumer: &str,
-    ) -> Result<Self> {
-        let identity = Identity::of(address, source)?;
-        // A source on which rowtap is not installed has no id, and is known by its address.
-        let token = token(&if source_id.is_empty() { identity.address() } else { source_id.clone() }, consumer);
-        let (consumer, implicit_schema) = (consumer.to_owned(), source.implicit_schema());
-        Ok(Self { token, consumer, source_id, identity, implicit_schema, ..Self::default() })
-    }
-
-    /// The source's consumer that has this token.
-    pub(crate) fn consumer_with(&self, wanted: &str) -> Option<&String> {
-        self.consumers.iter().find(|name| token(&self.source_id, name) == wanted)
-    }
-
-    /// The token that rowtap 0.1 gave a source on which it was not installed.
-    pub(crate) fn token_by_host_name(&self) -> String {
-        token(&format!("{} from {:?}", self.identity.place, gethostname::gethostname()), &self.consumer)
-    }
-}
-
-fn token(source: &str, consumer: &str) -> String {
-    digest(&format!("{source} {consumer}"))
-}
-
-/// What a later drain needs to settle a batch, even if it delivers to another directory.
+/// What a later drain needs to finish an interrupted commit, even if that drain delivers to another directory.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Receipt {
@@ -200,7 +156,8 @@ pub enum Receipt {
 }
 
 impl Receipt {
-    /// Any role that drains can write the journal. This keeps of a receipt from there only what is safe to act on.
+    /// Checks a receipt that was read from the journal, which any role that drains can write. Keeps only what is safe
+    /// to act on.
     pub(crate) fn vetted(self, origin: &Origin, destination: &dyn Destination) -> Result<Self> {
         match self {
             Receipt::None => Ok(self),
@@ -210,7 +167,7 @@ impl Receipt {
         }
     }
 
-    /// Finishes an interrupted commit. Returns false if it cannot tell that the batch arrived.
+    /// Finishes an interrupted commit. Returns false if there is no proof that the batch arrived.
     pub(crate) fn finish(&self) -> Result<bool> {
         match self {
             Receipt::None => Ok(false),

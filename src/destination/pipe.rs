@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Destination, Receipt};
 use crate::fault::Rejected;
-use crate::format::{Encoding, Format};
+use crate::format::{Encoding, Format, Header};
 use crate::model::{Batch, Part, Stream};
 
 const STAYS: &str = "so the batch stays in the source for the next drain";
@@ -18,20 +18,21 @@ const STAYS: &str = "so the batch stays in the source for the next drain";
 /// Standard output. A batch counts as delivered when all of it has been written.
 pub struct Stdout {
     encoding: Encoding,
-    /// The shape that the last header was for.
-    headed: Option<Arc<Stream>>,
+    /// The stream whose columns the last CSV header named.
+    last_header: Option<Arc<Stream>>,
 }
 
 impl Stdout {
     pub fn new(encoding: Encoding) -> Result<Self> {
         ensure!(encoding.format != Format::Parquet, "Parquet needs files; drain to a directory, or use --exec");
-        Ok(Self { encoding, headed: None })
+        Ok(Self { encoding, last_header: None })
     }
 
     fn write(&mut self, batch: &Batch) -> io::Result<()> {
         let mut out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         for (first, part) in batch.numbered_parts() {
-            let header = self.headed.replace(part.stream.clone()).as_ref() != Some(&part.stream);
+            let previous = self.last_header.replace(part.stream.clone());
+            let header = if previous.as_ref() == Some(&part.stream) { Header::Omit } else { Header::Write };
             self.encoding.write_on(batch, part, first, header, &mut out)?;
         }
         if out.metadata()?.is_file() { out.sync_data() } else { out.flush() }
@@ -48,11 +49,12 @@ impl Destination for Stdout {
     }
 
     fn stage(&mut self, batch: &Batch) -> Result<()> {
-        let mut streams = self.headed.iter().chain(batch.parts.iter().map(|part| &part.stream));
+        let mut streams = self.last_header.iter().chain(batch.parts.iter().map(|part| &part.stream));
         let only = streams.next().filter(|_| self.encoding.is_flat());
         if let Some(other) = only.and_then(|only| streams.find(|stream| stream.table != only.table)) {
             let reason =
-                "CSV on standard output holds one table; drain this one with --table, or use a directory".into();
+                "CSV on standard output holds one table; drain this table by itself with --table, or use a directory"
+                    .into();
             return Err(Rejected { table: other.table.clone(), reason }.into());
         }
         self.encoding.check(batch)
@@ -78,7 +80,9 @@ impl Exec {
     fn run(&self, batch: &Batch, parts: &[(u64, &Part)]) -> Result<()> {
         let mut command = Command::new("sh");
         command.args(["-c", &self.command]).env("ROWTAP_BATCH", batch.number.to_string()).stdin(Stdio::piped());
-        ["ROWTAP_SOURCE", "ROWTAP_PASSWORD"].iter().for_each(|secret| _ = command.env_remove(secret));
+        for secret in ["ROWTAP_SOURCE", "ROWTAP_PASSWORD"] {
+            command.env_remove(secret);
+        }
         if self.encoding.is_flat() {
             let table = &parts[0].1.stream.table;
             command.env("ROWTAP_SCHEMA", table.schema.as_deref().unwrap_or_default()).env("ROWTAP_TABLE", &table.name);

@@ -14,30 +14,45 @@ use crate::model::{Batch, Stream, TableName};
 
 pub(super) const MANIFESTS: &str = "_manifests";
 
-/// A batch takes no further piece once its rows have this many bytes, which keeps its purge brief.
+/// A batch accepts no further piece once its rows have this many bytes, which keeps the batch's purge brief.
 const GATHERED_BYTES: usize = 128 << 20;
 
 pub(super) fn manifest_path(batch: i64) -> String {
     format!("{MANIFESTS}/{batch:020}.json")
 }
 
-/// Each file is named by its index.
+/// Whether staged files have to survive a crash.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Durability {
+    /// Each file is synced to disk, as a later drain may have to publish it.
+    Synced,
+    /// The files are only kept until they have been uploaded.
+    Temporary,
+}
+
+struct OpenParquet {
+    writer: parquet::Writer<Checksummed>,
+    stream: Arc<Stream>,
+    rows: usize,
+}
+
+/// The files of one batch, in a local folder. Each file there is named by its index in `paths`.
 pub(super) struct Staging {
     encoding: Encoding,
     folder: PathBuf,
-    durable: bool,
-    /// Where each file goes.
+    durability: Durability,
+    /// Where each file is to be published.
     paths: Vec<String>,
-    /// The manifest's entries, of the files that are finished.
+    /// The manifest's entries for the files that are finished.
     files: Vec<serde_json::Value>,
-    /// The last Parquet file, with its number of rows, while it can take more.
-    open: Option<(parquet::Writer<Checksummed>, Arc<Stream>, usize)>,
+    /// The last Parquet file, while more rows can be added to it.
+    open: Option<OpenParquet>,
     bytes: usize,
 }
 
 impl Staging {
-    pub fn new(encoding: Encoding, folder: PathBuf, durable: bool) -> Self {
-        Self { encoding, folder, durable, paths: Vec::new(), files: Vec::new(), open: None, bytes: 0 }
+    pub fn new(encoding: Encoding, folder: PathBuf, durability: Durability) -> Self {
+        Self { encoding, folder, durability, paths: Vec::new(), files: Vec::new(), open: None, bytes: 0 }
     }
 
     /// Returns false, having added nothing, if a table would need a second file.
@@ -46,7 +61,8 @@ impl Staging {
             format!("{}/{:020}.{}", folder_name(&stream.table), batch.number, self.encoding.extension())
         };
         let paths: Vec<_> = batch.parts.iter().map(|part| path(&part.stream)).collect();
-        let continues = self.open.as_ref().zip(batch.parts.first()).is_some_and(|(open, part)| open.1 == part.stream);
+        let continues =
+            self.open.as_ref().zip(batch.parts.first()).is_some_and(|(open, part)| open.stream == part.stream);
         if self.bytes >= GATHERED_BYTES || paths.iter().skip(continues.into()).any(|path| self.paths.contains(path)) {
             return Ok(false);
         }
@@ -59,12 +75,15 @@ impl Staging {
             }
             let rows = parquet::rows(batch, part, first)?;
             match self.open.as_mut().filter(|_| continues && index == 0) {
-                Some((writer, ..)) if !writer.takes(&rows) => return Ok(false),
-                Some((writer, _, count)) => writer.write(&rows).map(|()| *count += part.events.len())?,
+                Some(open) if !open.writer.takes(&rows) => return Ok(false),
+                Some(open) => {
+                    open.writer.write(&rows)?;
+                    open.rows += part.events.len();
+                }
                 None => {
                     self.close()?;
                     let writer = parquet::Writer::begin(&rows, self.create(path)?)?;
-                    self.open = Some((writer, part.stream.clone(), part.events.len()));
+                    self.open = Some(OpenParquet { writer, stream: part.stream.clone(), rows: part.events.len() });
                 }
             }
         }
@@ -78,7 +97,8 @@ impl Staging {
         let manifest = json!({"batch": batch.number, "consistent": batch.consistent, "files": self.files});
         let mut file = self.create(manifest_path(batch.number))?.file;
         file.write_all(format!("{manifest}\n").as_bytes())?;
-        self.sync(&file).map(|()| self.paths)
+        self.sync(&file)?;
+        Ok(self.paths)
     }
 
     fn create(&mut self, path: String) -> io::Result<Checksummed> {
@@ -88,11 +108,12 @@ impl Staging {
     }
 
     fn close(&mut self) -> io::Result<()> {
-        self.open.take().map_or(Ok(()), |(writer, stream, rows)| self.finish(writer.finish()?, &stream, rows))
+        let Some(OpenParquet { writer, stream, rows }) = self.open.take() else { return Ok(()) };
+        self.finish(writer.finish()?, &stream, rows)
     }
 
     fn sync(&self, file: &File) -> io::Result<()> {
-        if self.durable { file.sync_data() } else { Ok(()) }
+        if self.durability == Durability::Synced { file.sync_data() } else { Ok(()) }
     }
 
     fn finish(&mut self, Checksummed { file, sha256 }: Checksummed, stream: &Stream, rows: usize) -> io::Result<()> {

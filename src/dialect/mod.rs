@@ -32,7 +32,7 @@ pub use self::role::connection::{Connection, Fingerprint, TextRows, Transact};
 pub use self::role::state_store::{Among, COPY_STEM, Field, StateStore, StateTable, Write};
 pub use self::role::table_scanner::{CHUNK_BYTES, Chunk, ScanRequest, TableScanner, WantsMore};
 pub use self::role::target::{
-    Filled, ForeignKey, Retired, SourceColumn, SqlTarget, TargetColumn, TargetSchema, ValueOutOfRange,
+    Filled, ForeignKey, Loaded, Retired, SourceColumn, SqlTarget, TargetColumn, TargetSchema, ValueOutOfRange, try_load,
 };
 pub use self::role::trigger_ddl::{Step, TriggerDdl, Work};
 pub use self::role::trigger_health::{Grant, Logged, Trigger, TriggerCatalog, TriggerReview};

@@ -3,11 +3,14 @@
 use std::io::{self, Write};
 
 use super::json::{self, number};
-use super::{flat, in_pieces, iso};
+use super::{Header, flat, in_pieces, iso};
 use crate::model::{Batch, Part, Value};
 
-pub fn write_part(batch: &Batch, part: &Part, first: u64, header: bool, sink: &mut dyn Write) -> io::Result<()> {
-    let (stream, rules, mut clock) = (&*part.stream, csv_core::Writer::new(), iso::Clock::default());
+pub fn write_part(batch: &Batch, part: &Part, first: u64, header: Header, sink: &mut dyn Write) -> io::Result<()> {
+    let stream = &*part.stream;
+    let rules = csv_core::Writer::new();
+    let mut clock = iso::Clock::default();
+    let has_missing_column = flat::has_missing_column(stream);
     let extra = flat::extra_columns(stream);
     // Quotes, if need be, what was written from `start` on.
     let quote = |out: &mut Vec<u8>, start: usize| {
@@ -22,7 +25,7 @@ pub fn write_part(batch: &Batch, part: &Part, first: u64, header: bool, sink: &m
         out.extend_from_slice(text.as_bytes());
         quote(out, out.len() - text.len());
     };
-    if header {
+    if header == Header::Write {
         let mut out = Vec::new();
         for name in stream.columns.iter().map(|column| &*column.name).chain(extra.iter().map(|(name, _)| *name)) {
             text(&mut out, name);
@@ -54,9 +57,11 @@ pub fn write_part(batch: &Batch, part: &Part, first: u64, header: bool, sink: &m
         }
         out.push(b',');
         out.extend_from_slice(clock.text(event.ts));
-        if extra.len() > 4 {
+        if has_missing_column {
             out.push(b',');
-            flat::missing(stream, row).inspect(|names| text(out, names));
+            if let Some(names) = flat::missing(stream, row) {
+                text(out, &names);
+            }
         }
         out.push(b'\n');
     })

@@ -5,8 +5,8 @@
 
 use std::io::Write;
 
+use super::events::Events;
 use super::json::{self, Rows, number, quoted};
-use super::jsonl::Events;
 use super::typed::{self, NANOS_A_DAY, Typed};
 use crate::model::{Batch, Event, Kind, Op, Part, Type, Value};
 
@@ -14,7 +14,7 @@ pub struct Envelopes<'a> {
     batch: &'a Batch,
     rows: Rows<'a>,
     types: Vec<Type>,
-    /// The start of `source`.
+    /// The start of the envelope's `source` field, which is the same for every event.
     source: String,
     text: Vec<u8>,
 }
@@ -55,7 +55,10 @@ impl Events for Envelopes<'_> {
             Op::Truncate => 't',
         };
         // A batch's number is the source's clock in milliseconds, which is when the event was processed.
-        let (batch, ts, snapshot, tx) = (self.batch.number, event.ts, event.op == Op::Snapshot, quoted(event.tx));
+        let batch = self.batch.number;
+        let ts = event.ts;
+        let snapshot = event.op == Op::Snapshot;
+        let tx = quoted(event.tx);
         write!(
             out,
             r#""ts_ms":{},"ts_us":{ts},"snapshot":"{snapshot}","txId":{tx},"batch":{batch},"seq":{seq}}},"transaction":null,"op":"{op}","ts_ms":{batch}}}"#,
@@ -69,7 +72,7 @@ impl Events for Envelopes<'_> {
     }
 }
 
-/// A time that has no number, such as infinity, stays text.
+/// Writes dates and times as numbers. A time that has no number, such as infinity, stays text.
 fn value(out: &mut Vec<u8>, of: Type, kind: Kind, item: Value<'_>) {
     let unit = match of {
         Type::Date => NANOS_A_DAY,

@@ -13,9 +13,14 @@ const EXTRA: [(&str, Type); 5] = [
     ("_missing", Type::Text),
 ];
 
-/// `_missing` is there only if a value can be.
+/// Whether the column `_missing` is written, which is so only if an event can lack a value.
+pub fn has_missing_column(stream: &Stream) -> bool {
+    stream.columns.iter().any(|column| column.partial)
+}
+
+/// The columns that follow a row's own.
 pub fn extra_columns(stream: &Stream) -> &'static [(&'static str, Type)] {
-    &EXTRA[..4 + usize::from(stream.columns.iter().any(|column| column.partial))]
+    if has_missing_column(stream) { &EXTRA } else { &EXTRA[..EXTRA.len() - 1] }
 }
 
 /// The names of the columns that `row` lacks, as a JSON array.
@@ -25,11 +30,13 @@ pub fn missing(stream: &Stream, row: Option<Values<'_>>) -> Option<String> {
     (!names.is_empty()).then(|| super::json::quoted(names))
 }
 
+/// Fails if the table has a column with the name of an extra column.
 pub fn check(stream: &Stream) -> Result<()> {
-    let taken = |name: &&String| extra_columns(stream).iter().any(|(extra, _)| name.eq_ignore_ascii_case(extra));
-    let Some(name) = stream.columns.iter().map(|column| &column.name).find(taken) else { return Ok(()) };
+    let is_reserved = |name: &&String| extra_columns(stream).iter().any(|(extra, _)| name.eq_ignore_ascii_case(extra));
+    let Some(name) = stream.columns.iter().map(|column| &column.name).find(is_reserved) else { return Ok(()) };
     let reason = format!(
-        "flat files have a column {name} of their own; use --format jsonl, or run `rowtap install --exclude-column {}`",
+        "CSV and Parquet files add a column \"{name}\" of their own, and the table has a column of that name; use \
+         --format jsonl, or run `rowtap install --exclude-column {}`",
         stream.table.column_argument(name)
     );
     Err(Rejected { table: stream.table.clone(), reason }.into())

@@ -32,9 +32,10 @@ pub fn days(year: i64, month: u32, day: u32) -> Option<i64> {
     Some(i64::from(within.to_epoch_days()) + DAYS_A_CYCLE * year.div_euclid(400))
 }
 
-/// Six digits of fraction, or none when it is zero.
+/// Writes a time of day with six digits of fraction, or with no fraction if that is zero.
 pub fn time(out: &mut Vec<u8>, micros: i64) {
-    let (seconds, fraction) = ((micros / 1_000_000) as u32, (micros % 1_000_000) as u32);
+    let seconds = (micros / 1_000_000) as u32;
+    let fraction = (micros % 1_000_000) as u32;
     digits::<2>(out, seconds / 3600);
     out.push(b':');
     digits::<2>(out, seconds / 60 % 60);
@@ -53,19 +54,22 @@ pub fn timestamp(out: &mut Vec<u8>, epoch: i64, micros: i64) {
     time(out, micros.rem_euclid(MICROS_A_DAY));
 }
 
-/// Writes instants in UTC, of which many in a row are often the same.
+/// Formats instants in UTC. It keeps the last text, because consecutive events often have the same time.
 #[derive(Default)]
-pub struct Clock(Option<i64>, Vec<u8>);
+pub struct Clock {
+    micros: Option<i64>,
+    text: Vec<u8>,
+}
 
 impl Clock {
     #[inline]
     pub fn text(&mut self, micros: i64) -> &[u8] {
-        if self.0.replace(micros) != Some(micros) {
-            self.1.clear();
-            timestamp(&mut self.1, 0, micros);
-            self.1.push(b'Z');
+        if self.micros.replace(micros) != Some(micros) {
+            self.text.clear();
+            timestamp(&mut self.text, 0, micros);
+            self.text.push(b'Z');
         }
-        &self.1
+        &self.text
     }
 }
 

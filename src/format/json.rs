@@ -4,10 +4,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::model::{Event, Images, Kind, Stream, Value, Values};
 
-/// Writes the rows of one stream, and remembers the key of the last.
+/// Writes the rows of one stream, and remembers where the key of the last row was written.
 pub struct Rows<'a> {
     stream: &'a Stream,
-    /// For each column: `,"name":`, and its place in the key.
+    /// For each column: the text `,"name":`, and the column's position in the key.
     labels: Vec<(String, Option<usize>)>,
     /// Where each field of the key was written, unless it was null.
     key: Vec<Option<(usize, usize)>>,
@@ -63,7 +63,7 @@ impl<'a> Rows<'a> {
         out.push(b'}');
     }
 
-    /// Copies the key out of the text to which the last row was written. Returns false if it has none.
+    /// Copies the key out of the `text` to which the last row was written. Returns false if that row has no key.
     pub fn key(&self, out: &mut Vec<u8>, text: &[u8]) -> bool {
         let keyed = !self.key.is_empty() && self.key.iter().all(Option::is_some);
         if keyed {
@@ -77,7 +77,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// A name, or null.
+/// The JSON for a name, which is `null` for `None`.
 pub fn quoted(name: impl serde::Serialize) -> String {
     serde_json::to_string(&name).expect("a name is JSON")
 }
@@ -114,7 +114,7 @@ fn array(out: &mut Vec<u8>, kind: Kind, elements: Values<'_>) {
     out.push(b']');
 }
 
-/// The value as JSON has it, but with a string's own text for a string.
+/// Writes the value as [`value`] does, except that a string has no quotes or escapes.
 #[inline]
 pub fn plain(out: &mut Vec<u8>, kind: Kind, item: Value<'_>) {
     match item {
@@ -136,7 +136,7 @@ fn holds_bytes(mut elements: Values<'_>) -> bool {
     })
 }
 
-/// ASCII that needs no escape. With no early exit, the loop is vectorised.
+/// Whether the bytes are ASCII that needs no escape. The loop has no early exit, so that it is vectorised.
 #[inline]
 fn is_plain(bytes: &[u8]) -> bool {
     bytes.iter().fold(true, |plain, byte| plain & (byte.cast_signed() >= 0x20) & (*byte != b'"') & (*byte != b'\\'))

@@ -2,18 +2,10 @@
 
 use std::io::{self, Write};
 
+use super::events::Events;
 use super::json::{self, Rows, number, quoted};
 use super::{Format, debezium, in_pieces, iso};
 use crate::model::{Batch, Event, Part};
-
-/// Writes the events of one part, each as one JSON object.
-pub trait Events {
-    fn write(&mut self, out: &mut Vec<u8>, seq: u64, event: &Event);
-
-    /// Of the event that was written last. Returns false if it has none.
-    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
-    fn key(&self, out: &mut Vec<u8>) -> bool;
-}
 
 pub fn events<'a>(format: Format, batch: &'a Batch, part: &'a Part) -> Box<dyn Events + 'a> {
     if format == Format::Debezium {
@@ -44,7 +36,7 @@ struct Plain<'a> {
     names: String,
     rows: Rows<'a>,
     clock: iso::Clock,
-    /// The key comes first but is copied from a row, so the rows are written aside.
+    /// The rows of the current event. The key precedes them but is copied from them, so they are written here first.
     tail: Vec<u8>,
 }
 

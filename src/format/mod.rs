@@ -2,6 +2,7 @@
 
 pub(crate) mod csv;
 mod debezium;
+mod events;
 pub(crate) mod flat;
 pub(crate) mod iso;
 pub(crate) mod json;
@@ -15,7 +16,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Batch, Part};
+use crate::model::{Batch, Event, Part};
 
 /// Output is handed on in pieces of about this size, so that a batch is never held twice.
 const PIECE_BYTES: usize = 256 << 10;
@@ -28,9 +29,9 @@ pub enum Format {
     Jsonl,
     /// One row a line, then _op, _batch, _seq and _ts
     Csv,
-    /// As csv, but typed and compressed
+    /// The columns of csv, but typed and compressed
     Parquet,
-    /// As jsonl, in Debezium's envelope
+    /// One JSON object a line, in Debezium's envelope
     Debezium,
 }
 
@@ -41,6 +42,13 @@ pub enum Compression {
     None,
     Gzip,
     Zstd,
+}
+
+/// Whether CSV output starts with a line of column names.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Header {
+    Write,
+    Omit,
 }
 
 /// A format, and the compression around it.
@@ -60,18 +68,18 @@ impl Encoding {
         Ok(Self { format, compression: if parquet { Compression::None } else { compression } })
     }
 
-    /// Writes one part of `batch`, whose first event has the `seq` `first`, as a whole file.
+    /// Writes one part of `batch` as a whole file. `first` is the `seq` of the part's first event.
     pub fn write(self, batch: &Batch, part: &Part, first: u64, sink: &mut (dyn Write + Send)) -> io::Result<()> {
-        self.write_on(batch, part, first, true, sink)
+        self.write_on(batch, part, first, Header::Write, sink)
     }
 
-    /// Without `header`, it goes on from an earlier part of the same shape.
+    /// As [`Self::write`]. With [`Header::Omit`], the output continues an earlier part that has the same columns.
     pub(crate) fn write_on(
         self,
         batch: &Batch,
         part: &Part,
         first: u64,
-        header: bool,
+        header: Header,
         sink: &mut (dyn Write + Send),
     ) -> io::Result<()> {
         let write = |sink: &mut (dyn Write + Send)| match self.format {
@@ -83,21 +91,23 @@ impl Encoding {
             Compression::None => write(sink),
             Compression::Gzip => {
                 let mut gzip = flate2::write::GzEncoder::new(sink, flate2::Compression::new(2));
-                write(&mut gzip).and_then(|()| gzip.try_finish())
+                write(&mut gzip)?;
+                gzip.try_finish()
             }
             Compression::Zstd => {
                 let mut zstd = zstd::Encoder::new(sink, 1)?;
-                write(&mut zstd).and_then(|()| zstd.do_finish())
+                write(&mut zstd)?;
+                zstd.do_finish()
             }
         }
     }
 
-    /// One file holds one table.
+    /// Whether events are rows of a table, so that one file can hold only one table.
     pub(crate) fn is_flat(self) -> bool {
         matches!(self.format, Format::Csv | Format::Parquet)
     }
 
-    /// A file can be written piece by piece, and is better for being large.
+    /// Whether a file can be written piece by piece, and is better for being large.
     pub(crate) fn gathers(self) -> bool {
         self.format == Format::Parquet
     }
@@ -122,12 +132,13 @@ impl Encoding {
     }
 }
 
-/// Has `write` append each event of `part`, with its `seq`, and hands the text on.
+/// Has `write` append each event of `part`, with its `seq`, to a buffer, and writes the buffer to `sink` whenever it is
+/// full.
 fn in_pieces(
     part: &Part,
     first: u64,
     sink: &mut dyn Write,
-    mut write: impl FnMut(&mut Vec<u8>, u64, &crate::model::Event),
+    mut write: impl FnMut(&mut Vec<u8>, u64, &Event),
 ) -> io::Result<()> {
     let mut out = Vec::with_capacity(PIECE_BYTES + PIECE_BYTES / 8);
     for (seq, event) in (first..).zip(&part.events) {

@@ -1,4 +1,4 @@
-//! Parquet, with real types. A column that has a value which its type cannot hold is text in that file.
+//! Parquet, with typed columns. If a column's type cannot hold one of its values, the column is text in that file.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::model::{Batch, Column, Kind, Part, Type, Value, Values};
 /// A row group is held in memory until it is written.
 const ROW_GROUP_BYTES: usize = 12 << 20;
 
-/// A dictionary that outgrows this is given up, before it has cost much.
+/// The writer abandons a column's dictionary once it outgrows this size, before it has cost much time.
 const DICTIONARY_BYTES: usize = 64 << 10;
 
 pub struct Writer<W: Write + Send> {
@@ -39,9 +39,11 @@ impl<W: Write + Send> Writer<W> {
             .set_column_encoding(ColumnPath::from("_seq"), Encoding::DELTA_BINARY_PACKED);
         let writer = ArrowWriter::try_new(sink, rows.schema(), Some(properties.build()))?;
         let mut writer = Self { schema: rows.schema(), writer };
-        writer.write(rows).map(|()| writer)
+        writer.write(rows)?;
+        Ok(writer)
     }
 
+    /// Whether `rows` have the same column types as the file.
     pub fn takes(&self, rows: &RecordBatch) -> bool {
         self.schema == rows.schema()
     }
@@ -55,12 +57,15 @@ impl<W: Write + Send> Writer<W> {
     }
 }
 
-/// One part of `batch`, whose first event has the `seq` `first`.
+/// The rows of one part of `batch`. `first` is the `seq` of the part's first event.
 pub fn rows(batch: &Batch, part: &Part, first: u64) -> io::Result<RecordBatch> {
-    let (stream, events) = (&*part.stream, &part.events);
+    let stream = &*part.stream;
+    let events = &part.events;
     let images = || events.iter().map(|event| event.row().map(|row| batch.images.get(row)));
     let mut rest: Vec<Option<Values<'_>>> = images().collect();
-    let (mut fields, mut arrays, mut values) = (Vec::new(), Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut arrays = Vec::new();
+    let mut values = Vec::new();
     for column in &stream.columns {
         values.clear();
         values.extend(rest.iter_mut().map(|row| row.as_mut().and_then(Iterator::next).unwrap_or(Value::Null)));
@@ -98,7 +103,7 @@ fn field(name: &str, array: &ArrayRef) -> Field {
     if array.data_type() == &DataType::FixedSizeBinary(16) { field.with_extension_type(extension::Uuid) } else { field }
 }
 
-/// `None` if one has more than one dimension.
+/// A column of arrays. `None` if an array has more than one dimension, or an element is not of the type.
 fn lists(of: Type, kind: Kind, values: &[Value<'_>]) -> Option<ArrayRef> {
     let lists = || values.iter().map(|value| if let Value::Array(elements) = value { Some(*elements) } else { None });
     let elements: Vec<_> = lists().flatten().flatten().collect();
@@ -112,7 +117,8 @@ fn lists(of: Type, kind: Kind, values: &[Value<'_>]) -> Option<ArrayRef> {
 }
 
 fn texts(kind: Kind, values: &[Value<'_>]) -> ArrayRef {
-    let (mut builder, mut text) = (StringBuilder::with_capacity(values.len(), 16 * values.len()), Vec::new());
+    let mut builder = StringBuilder::with_capacity(values.len(), 16 * values.len());
+    let mut text = Vec::new();
     for value in values {
         match value {
             Value::Null | Value::Missing => builder.append_null(),
@@ -132,7 +138,7 @@ fn texts(kind: Kind, values: &[Value<'_>]) -> ArrayRef {
     Arc::new(builder.finish())
 }
 
-/// Hands each value to `append`, as `pick` reads it. `None` if one is not of the type.
+/// Hands each value to `append`, as `pick` reads it. Returns `None` if a value is not of the type.
 fn fill<T>(
     of: Type,
     values: &[Value<'_>],
@@ -190,11 +196,8 @@ fn scalars(of: Type, kind: Kind, values: &[Value<'_>]) -> Option<ArrayRef> {
             Some(Arc::new(builder.finish()))
         }
         Type::Uuid => {
-            let (mut builder, pick) =
-                (
-                    FixedSizeBinaryBuilder::new(16),
-                    |typed: Typed<'_>| if let Typed::Uuid(uuid) = typed { Some(uuid) } else { None },
-                );
+            let mut builder = FixedSizeBinaryBuilder::new(16);
+            let pick = |typed: Typed<'_>| if let Typed::Uuid(uuid) = typed { Some(uuid) } else { None };
             fill(of, values, pick, |uuid| match uuid {
                 Some(uuid) => builder.append_value(uuid).expect("a UUID has 16 bytes"),
                 None => builder.append_null(),

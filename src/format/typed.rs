@@ -21,25 +21,25 @@ pub enum Typed<'a> {
     Text(&'a str),
     Uuid(uuid::Uuid),
     Binary(&'a [u8]),
-    /// In nanoseconds. MySQL's can be negative, or longer than a day.
+    /// In nanoseconds. MySQL's times can be negative, or longer than a day.
     Time(i64),
-    /// Also a date.
+    /// A timestamp, or a date as its midnight.
     Moment(Moment),
-    /// Postgres's decimals, dates and timestamps can be these. The field says that it is positive.
+    /// Postgres's decimals, dates and timestamps can be infinite. The field is true for positive infinity.
     Infinite(bool),
     NotANumber,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Moment {
-    /// Since 1970, in UTC if it has a zone.
+    /// Nanoseconds since 1970, in UTC if the moment has a zone.
     pub nanos: i128,
-    /// Of its zone, in minutes.
+    /// The zone's offset from UTC, in minutes.
     pub offset: i16,
 }
 
 impl Moment {
-    /// In units of so many nanoseconds since the day `epoch`, if it is a whole number of them.
+    /// The time since the day `epoch`, in units of `unit` nanoseconds. `None` unless that is a whole number.
     #[inline]
     pub fn count(self, unit: i64, epoch: i64) -> Option<i64> {
         let nanos = self.nanos - i128::from(epoch) * i128::from(NANOS_A_DAY);
@@ -54,7 +54,7 @@ impl Moment {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Digits<'a> {
     pub negative: bool,
-    /// With no leading zero.
+    /// The digits before the point, with no leading zero.
     pub whole: &'a str,
     pub fraction: &'a str,
 }
@@ -70,7 +70,7 @@ impl<'a> Digits<'a> {
         valid.then(|| Self { negative: unsigned.is_some(), whole: whole.trim_start_matches('0'), fraction })
     }
 
-    /// The number times ten to the power of `scale`, which is no less than its own.
+    /// The number times ten to the power of `scale`, which must be no less than the number's own scale.
     pub fn scaled(self, scale: u16) -> Option<i128> {
         let fraction = self.fraction.bytes().chain(std::iter::repeat(b'0')).take(scale.into());
         let mut digits = self.whole.bytes().chain(fraction);
@@ -86,7 +86,7 @@ impl<'a> Digits<'a> {
     }
 }
 
-/// `scratch` holds the text of a value that was not text before.
+/// Reads `value` as the type `to`. `scratch` holds the text of a value that has to be turned into text first.
 #[inline]
 pub fn convert<'a>(value: Value<'a>, to: Type, scratch: &'a mut Vec<u8>) -> Option<Typed<'a>> {
     Some(match (value, to) {
@@ -146,7 +146,7 @@ fn number(digits: &[u8]) -> Option<i64> {
     digits.iter().try_fold(0, add).filter(|_| (1..=9).contains(&digits.len()))
 }
 
-/// `H:MM`, with seconds and their fraction if it has them.
+/// Reads `H:MM`, with optional seconds and fraction, as nanoseconds.
 fn clock(text: &str) -> Option<i64> {
     let (hours, rest) = text.as_bytes().split_at(text.bytes().take(4).position(|byte| byte == b':')?);
     let (minutes, seconds, fraction) = match rest {
@@ -159,14 +159,15 @@ fn clock(text: &str) -> Option<i64> {
     Some(seconds * NANOS_A_SECOND + number(fraction)? * 10_i64.pow(9 - fraction.len() as u32))
 }
 
-/// A date, with a time and a zone if it has them. chrono's parsers stop short of Postgres's years.
+/// Reads a date, with an optional time and zone. chrono's parsers cannot read all the years that Postgres allows.
 fn moment(text: &str) -> Option<Moment> {
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (year, rest) = unsigned.split_at(unsigned.bytes().take(10).position(|byte| byte == b'-')?);
     let year = number(year.as_bytes())? * if text.starts_with('-') { -1 } else { 1 };
     let [b'-', a, b, b'-', c, d, ..] = *rest.as_bytes() else { return None };
     let days = iso::days(year, number(&[a, b])? as u32, number(&[c, d])? as u32)?;
-    let (mut nanos, mut offset) = (0, 0);
+    let mut nanos = 0;
+    let mut offset = 0;
     if rest.len() > 6 {
         let time = rest.get(6..)?.strip_prefix(['T', ' '])?;
         let (time, zone) =

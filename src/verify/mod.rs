@@ -1,13 +1,16 @@
 //! Reads a source's tables, and their pending changes, for a copy to be compared with.
 
+pub(crate) mod compare;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
+use self::compare::Check;
+pub use self::compare::Differences;
 use crate::bookkeeping::{Capture, Consumer, Format, Subscription};
 use crate::capture::{self, CaptureHealth, Declared, Restrictions};
-use crate::destination::database::{Check, Differences};
 use crate::destination::{Database, Origin};
 use crate::dialect::{Address, Source};
 use crate::drain::read::change_reader::{ChangeReader, Treatment};

@@ -134,7 +134,7 @@ fn a_table_of_someone_elses_is_refused_or_adopted(copy: &mut Database) {
     db.rowtap(&format!("verify --to {}", copy.as_destination())).exits(0);
 
     let other = source(schema);
-    other.copy_to(copy, "").exits(3).says("feeds");
+    other.copy_to(copy, "").exits(3).says("writes to table");
     other.copy_to(copy, "--adopt").exits(0);
     assert_eq!(copy.rows("select id, v from t"), ["0 4", "1 5"]);
 }
@@ -146,7 +146,7 @@ fn a_value_that_does_not_fit_stops_its_table_alone(copy: &mut Database) {
     db.copy_to(copy, "").exits(0);
     db.sql("insert into t values (2, 'many', 'b'); insert into u values (1)");
     if copy.engine != Engine::Sqlite {
-        db.copy_to(copy, "").exits(3).says(r#"the row {"id":2} has a value in column n"#).says("--store t.n=text");
+        db.copy_to(copy, "").exits(3).says(r#"the row {"id":2} has a value in column "n""#).says("--store t.n=text");
         assert_eq!(
             (copy.rows("select id from t"), copy.rows("select id from u")),
             (vec!["1".to_owned()], vec!["1".to_owned()])
@@ -222,10 +222,12 @@ fn schemas_prefixes_and_long_names(db: &mut Database) {
     let copy = Database::new(&db.server);
     db.copy_to(&copy, "").exits(0);
     assert_eq!(copy.rows("select a.id, b.id from sales.t a, public.t b"), ["1 2"]);
-    db.copy_to(&copy, "--consumer b --schema raw --prefix shop_").exits(3).says("would both be raw.shop_t");
+    db.copy_to(&copy, "--consumer b --schema raw --prefix shop_")
+        .exits(3)
+        .says(r#"would both be copied to "raw.shop_t""#);
     assert_eq!(copy.rows("select id from raw.shop_t").len(), 1);
     db.copy_to(&copy, &format!("--consumer c --prefix {}", "x".repeat(60))).exits(3).says("too long");
-    db.copy_to(&Database::sqlite(), "--consumer d").exits(3).says("column A would collide");
+    db.copy_to(&Database::sqlite(), "--consumer d").exits(3).says(r#"column "A" would collide"#);
 }
 
 fn random_writes_leave_a_mirror_equal(copy: &mut Database) {

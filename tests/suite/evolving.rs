@@ -138,7 +138,7 @@ fn types_widen_with_the_sources_unless_a_view_prevents_it(db: &mut Database) {
     copy.sql("create view report as select total from t");
     db.sql("alter table t alter total type numeric(12, 2), alter at type timestamptz, alter code type varchar(9)");
     db.sql("insert into t values (2, '2027-01-02 09:30+02', 'abc', 1234567.89)");
-    db.copy_to(&copy, "").exits(3).says("widened to numeric(12, 2), which the view public.report prevents");
+    db.copy_to(&copy, "").exits(3).says(r#"widened to numeric(12, 2), which the view "public.report" prevents"#);
     copy.sql("drop view report");
     db.copy_to(&copy, "").exits(0);
     let types = ["at timestampwithtimezone", "code charactervarying(9)", "id bigint", "total numeric(12,2)"];

@@ -162,7 +162,7 @@ fn csv_alters_no_value(db: &mut Database) {
     db.sql(r#"create table t(id integer primary key, "a,b" text, c blob); create table u(_op text); insert into u values (1)"#);
     db.sql("insert into t values (1, null, x''), (2, '', x'00'), (3, '=1+\"2\"' || char(13, 10), null), (4, ' \\N', 'text')");
     db.rowtap("install --all").exits(0);
-    let outcome = db.rowtap("drain --to out --format csv").exits(3).says("flat files have a column _op");
+    let outcome = db.rowtap("drain --to out --format csv").exits(3).says(r#"add a column "_op""#);
     let text = std::fs::read_to_string(&files(db, "out/t")[0]).unwrap();
     let rows = regex_lite::Regex::new(r",snapshot,\d+,\d,[-\d]+T[:.\d]+Z\n").unwrap().replace_all(&text, "|");
     let expected = "id,\"a,b\",c,_op,_batch,_seq,_ts\n1,,\"\"|2,\"\",AA==|3,\"=1+\"\"2\"\"\r\n\",|4, \\N,\"{\"\"text\"\":\"\"text\"\"}\"|";

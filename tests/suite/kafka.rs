@@ -90,7 +90,7 @@ fn nothing_is_purged_until_every_message_is_acknowledged(db: &mut Database) {
     );
     db.sql("create table t(id integer primary key, v blob)");
     db.rowtap("install t").exits(0);
-    db.rowtap(&format!("{drain}&sasl.pasword=test-password'")).exits(2).says("sasl.pasword is unknown");
+    db.rowtap(&format!("{drain}&sasl.pasword=test-password'")).exits(2).says(r#""sasl.pasword" is unknown"#);
     db.rowtap(&format!("{drain}'")).exits(0);
     let pending = |db: &Database| db.status()["tables"][0]["pending"].as_u64().unwrap();
 
@@ -108,8 +108,8 @@ fn nothing_is_purged_until_every_message_is_acknowledged(db: &mut Database) {
     );
 
     db.sql("insert into t values (-1, zeroblob(1000000))");
-    db.rowtap(&format!("{drain}'")).exits(1).says("too large for the topic t").says("message.max.bytes");
+    db.rowtap(&format!("{drain}'")).exits(1).says(r#"too large for the topic "t""#).says("message.max.bytes");
     cluster.topic_error("t", RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART).unwrap();
-    db.rowtap(&format!("{drain}&message.max.bytes=3000000'")).exits(1).says("there is no topic t");
+    db.rowtap(&format!("{drain}&message.max.bytes=3000000'")).exits(1).says(r#"there is no topic "t""#);
     assert_eq!(pending(db), 1);
 }

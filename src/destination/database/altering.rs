@@ -1,146 +1,182 @@
-//! Renames, adds, widens and erases the columns of a copy. Every step can be taken again after a crash.
+//! Renames, adds, widens and erases the columns of a copy. Every step can be repeated after a crash.
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
-use super::Mode;
 use super::columns::{self, Rename};
-use super::fitting::{START_OVER, SchemaEvolution, folded};
-use super::layout::{self, is_named};
-use super::registry::Copy;
-use crate::dialect::{Retired, Target, TargetColumn};
+use super::evolution::{START_OVER, SchemaEvolution};
+use super::layout;
+use super::names::{folded, same_name};
+use super::options::Mode;
+use super::record::CopyRecord;
+use crate::dialect::sql::{Sql, sql};
+use crate::dialect::{Connection, Retired, TargetColumn, TargetSchema};
 use crate::fault::Passing;
 use crate::model::{Column, Stream, TableName, Type};
 
 impl SchemaEvolution<'_> {
-    /// Gives the copy's columns the names that the source's have now.
-    pub fn rename_columns(&mut self, copy: &mut Copy, stream: &Stream) -> Result<()> {
+    /// Renames the copy's columns after the source's columns have been renamed.
+    pub fn rename_columns(&mut self, copy: &mut CopyRecord, stream: &Stream) -> Result<()> {
         // The columns of a copy that is being taken over are another source's.
-        let known = self.link.registry.copies.get(&folded(&*self.link.db, &copy.table));
-        if known.is_none_or(|known| known.feed != copy.feed) {
+        let recorded = self.session.registry.copies.get(&folded(&*self.session.db, &copy.table));
+        if recorded.is_none_or(|recorded| recorded.consumer_token != copy.consumer_token) {
             return Ok(());
         }
-        while let Some(Rename { old, new, certain }) = columns::next_rename(&*self.link.db, copy, stream) {
+        while let Some(Rename { old, new, certain }) = columns::next_rename(&*self.session.db, copy, stream) {
             for name in tables_of(copy) {
-                let (table, db) = (self.describe(&name)?, &mut *self.link.db);
-                let has = |name: &str| table.columns.iter().any(|column| is_named(db, &column.name, name));
+                let table = self.describe(&name)?;
+                let db = &mut *self.session.db;
+                let has = |name: &str| table.columns.iter().any(|column| same_name(db, &column.name, name));
                 if has(&old) && !has(&new) {
-                    db.execute(&db.rename_column(&name, &old, &new))
-                        .with_context(|| format!("column {old} of {name} must be renamed to {new} by hand"))?;
+                    db.execute(&db.rename_column(&name, &old, &new)).with_context(|| {
+                        format!("column \"{old}\" of table \"{name}\" must be renamed to \"{new}\" by hand")
+                    })?;
                 }
             }
-            let slots = copy.slots.iter_mut().map(|slot| &mut slot.name);
+            let target_columns = copy.target_columns.iter_mut().map(|target_column| &mut target_column.name);
             let shadow_key = copy.shadow.iter_mut().flat_map(|shadow| &mut shadow.key);
             let filled =
                 copy.adopted.iter_mut().flat_map(|filled| filled.generated.iter_mut().chain(&mut filled.identity));
-            let names = slots.chain(&mut copy.key).chain(&mut copy.stored).chain(shadow_key).chain(filled);
-            names.filter(|name| is_named(&*self.link.db, name, &old)).for_each(|name| name.clone_from(&new));
+            let names = target_columns.chain(&mut copy.key).chain(&mut copy.stored).chain(shadow_key).chain(filled);
+            names.filter(|name| same_name(&*self.session.db, name, &old)).for_each(|name| name.clone_from(&new));
             copy.stale |= !certain && copy.mode != Mode::Append;
-            self.link.foreign_keys = None;
+            self.session.foreign_keys = None;
             self.save(copy)?;
         }
         Ok(())
     }
 
-    /// Adds and widens columns, so that tables which fit the record `before` fit `copy`.
-    pub fn alter_tables(&mut self, copy: &mut Copy, before: &Copy, stream: &Stream) -> Result<()> {
-        // The engine's text for the values that are there is not the source's.
+    /// Adds and widens columns, so that the tables which matched the record `before` match the record `copy`.
+    pub fn alter_tables(&mut self, copy: &mut CopyRecord, before: &CopyRecord, stream: &Stream) -> Result<()> {
+        // When a column becomes text or binary, the engine converts the existing values to other text than the source
+        // would send, so the table must be sent again.
         let recast = |(new, old): (&TargetColumn, &TargetColumn)| {
             (new.of, new.array) != (old.of, old.array) && matches!(new.of, Type::Text | Type::Binary)
         };
-        copy.stale |= copy.mode != Mode::Append && copy.slots.iter().zip(&before.slots).any(recast);
-        let shadow = copy.shadow.as_ref().map(|shadow| (copy.shadow_name(), shadow.key.clone(), Vec::new()));
-        for (name, key, extra) in
-            [(copy.table.clone(), copy.key.clone(), layout::of_mode(copy.mode, stream))].into_iter().chain(shadow)
-        {
-            let (table, adopted) = (self.describe(&name)?, copy.adopted.is_some() && name == copy.table);
-            let db = &mut *self.link.db;
-            let (slots, earlier) = (
-                layout::keyed(db, copy, copy.slots.clone(), &key).0,
-                layout::keyed(db, before, before.slots.clone(), &key).0,
-            );
-            let found =
-                |slot: &TargetColumn| table.columns.iter().find(|column| is_named(db, &column.name, &slot.name));
-            // A column that loses its length makes room in the row for those that grow or are added.
-            let order = |(slot, column): &(&TargetColumn, Option<&Column>)| (column.is_none(), slot.length.is_some());
-            for (slot, column) in slots.iter().chain(&extra).map(|slot| (slot, found(slot))).sorted_by_key(order) {
+        copy.stale |= copy.mode != Mode::Append && copy.target_columns.iter().zip(&before.target_columns).any(recast);
+        for name in tables_of(copy) {
+            let (key, extra) = match &copy.shadow {
+                Some(shadow) if name != copy.table => (shadow.key.clone(), Vec::new()),
+                _ => (copy.key.clone(), layout::of_mode(copy.mode, stream)),
+            };
+            let table = self.describe(&name)?;
+            let adopted = copy.adopted.is_some() && name == copy.table;
+            let db = &mut *self.session.db;
+            let target_columns = layout::keyed(db, copy, copy.target_columns.clone(), &key).columns;
+            let earlier = layout::keyed(db, before, before.target_columns.clone(), &key).columns;
+            let found = |target_column: &TargetColumn| {
+                table.columns.iter().find(|column| same_name(db, &column.name, &target_column.name))
+            };
+            // Columns that lose their length go first, as they make room in the row for columns that grow or are added.
+            let order = |(target_column, column): &(&TargetColumn, Option<&Column>)| {
+                (column.is_none(), target_column.length.is_some())
+            };
+            for (target_column, column) in target_columns
+                .iter()
+                .chain(&extra)
+                .map(|target_column| (target_column, found(target_column)))
+                .sorted_by_key(order)
+            {
                 let Some(column) = column else {
-                    if slot.retired.is_none() && !(adopted && layout::is_generated(db, copy, slot)) {
-                        db.execute(&db.add_column(&name, &TargetColumn { key: None, ..slot.clone() }))
-                            .with_context(|| format!("cannot add the column {} to {name}", slot.name))?;
+                    if target_column.retired.is_none() && !(adopted && layout::is_generated(db, copy, target_column)) {
+                        db.execute(&db.add_column(&name, &TargetColumn { key: None, ..target_column.clone() }))
+                            .with_context(|| {
+                                format!("cannot add the column \"{}\" to table \"{name}\"", target_column.name)
+                            })?;
                     }
                     continue;
                 };
                 if adopted {
-                    let sent = stream.columns.iter().find(|sent| is_named(db, &sent.name, &slot.name)).map(Type::of);
+                    let sent =
+                        stream.columns.iter().find(|sent| same_name(db, &sent.name, &target_column.name)).map(Type::of);
                     ensure!(
-                        copy.stored.contains(&slot.name) || sent.is_none_or(|sent| !would_round(column, sent)),
-                        "column {} of {name} is {}, which would round the source's values; widen it",
-                        slot.name,
+                        copy.stored.contains(&target_column.name) || sent.is_none_or(|sent| !would_round(column, sent)),
+                        "column \"{}\" of table \"{name}\" is {}, which would round the source's values; widen \
+                         the column",
+                        target_column.name,
                         column.declared
                     );
-                    let own = copy.slots.iter_mut().find(|own| own.name == slot.name).filter(|_| slot.key.is_some());
-                    own.into_iter().for_each(|own| own.collation.clone_from(&column.storage.collation));
-                } else if earlier.iter().any(|old| old.name == slot.name && db.type_name(old) != db.type_name(slot)) {
-                    retype(db, &name, slot)?;
+                    if target_column.key.is_some()
+                        && let Some(own) = copy.target_columns.iter_mut().find(|own| own.name == target_column.name)
+                    {
+                        own.collation.clone_from(&column.storage.collation);
+                    }
+                } else if earlier
+                    .iter()
+                    .any(|old| old.name == target_column.name && db.type_name(old) != db.type_name(target_column))
+                {
+                    retype(db, &name, target_column)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Erases excluded columns from a mirror, and closes the retired columns that need or take no more writes. Looks
-    /// once a connection, unless the copy's columns change.
-    pub fn tend_retired(&mut self, copy: &mut Copy) -> Result<()> {
-        if !copy.slots.iter().any(is_open) || self.link.reviewed.contains(&copy.table) {
+    /// Erases excluded columns from a mirror, and closes the retired columns that need or accept no more writes. This
+    /// is done once for each connection, and again if the copy's columns change.
+    pub fn clean_retired_columns(&mut self, copy: &mut CopyRecord) -> Result<()> {
+        if !copy.target_columns.iter().any(is_open) || self.session.reviewed.contains(&copy.table) {
             return Ok(());
         }
-        let (table, tables) = (self.describe(&copy.table)?, tables_of(copy));
-        let (link, source) = (&mut *self.link, &copy.source);
-        let (db, nullable) = (&mut *link.db, copy.adopted.as_ref().map(|_| &table.name));
-        let nullable = nullable.map(|table| db.nullable(table)).transpose()?;
-        let mut slots = copy.slots.clone();
+        let table = self.describe(&copy.table)?;
+        let tables = tables_of(copy);
+        let session = &mut *self.session;
+        let db = &mut *session.db;
+        let source = &copy.source;
+        let nullable = copy.adopted.is_some().then(|| db.nullable(&table.name)).transpose()?;
+        let mut target_columns = copy.target_columns.clone();
         // A column of the old key goes when the table is replaced.
-        for slot in slots.iter_mut().filter(|slot| is_open(slot) && !copy.key.contains(&slot.name)) {
-            let is_slot = |name: &String| is_named(db, name, &slot.name);
-            let is_gone = !table.columns.iter().any(|column| is_slot(&column.name));
-            let takes_null = nullable.as_ref().is_none_or(|names| names.iter().any(is_slot));
-            let is_closed = if is_gone || layout::is_generated(db, copy, slot) {
+        for target_column in target_columns
+            .iter_mut()
+            .filter(|target_column| is_open(target_column) && !copy.key.contains(&target_column.name))
+        {
+            let is_this_column = |name: &String| same_name(db, name, &target_column.name);
+            let is_gone = !table.columns.iter().any(|column| is_this_column(&column.name));
+            let takes_null = nullable.as_ref().is_none_or(|names| names.iter().any(is_this_column));
+            let is_closed = if is_gone || layout::is_generated(db, copy, target_column) {
                 true
-            } else if slot.retired == Some(Retired::Dropped) {
+            } else if target_column.retired == Some(Retired::Dropped) {
                 !takes_null
             } else {
                 let erased = if copy.mode == Mode::Mirror { &tables[..] } else { &tables[1..] };
                 db.limit_silence(None);
-                let result = erased.iter().try_for_each(|table| db.execute(&erasure(db, table, slot)).map(drop));
+                let result =
+                    erased.iter().try_for_each(|table| db.execute(&erasure(db, table, target_column)).map(drop));
                 db.limit_silence(self.options.timeout);
                 result.with_context(|| {
-                    format!("the excluded column {} cannot be erased from {}; drop it there", slot.name, copy.table)
-                })?;
-                let remains = copy.mode != Mode::Mirror && has_values(db, &copy.table, slot)?;
-                link.warnings.extend(remains.then(|| {
                     format!(
-                        "column {} of {source} is excluded, but its old values remain in the copy; to erase them, run \
-                         this in the destination: {};",
-                        slot.name,
-                        erasure(db, &copy.table, slot)
+                        "the excluded column \"{}\" cannot be erased from table \"{}\"; drop the column there",
+                        target_column.name, copy.table
+                    )
+                })?;
+                let remains = copy.mode != Mode::Mirror && has_values(db, &copy.table, target_column)?;
+                session.warnings.extend(remains.then(|| {
+                    format!(
+                        "column \"{}\" of table \"{source}\" is excluded, but its old values remain in the copy; to \
+                         erase them, run this in the destination: {};",
+                        target_column.name,
+                        erasure(db, &copy.table, target_column)
                     )
                 }));
                 !remains
             };
-            slot.retired = if is_closed { Some(Retired::Closed) } else { slot.retired };
+            if is_closed {
+                target_column.retired = Some(Retired::Closed);
+            }
         }
-        copy.slots = slots;
-        link.reviewed.insert(copy.table.clone());
+        copy.target_columns = target_columns;
+        session.reviewed.insert(copy.table.clone());
         Ok(())
     }
 
-    /// As [`Self::tend_retired`], for the copies with excluded values that no batch has touched.
-    pub fn tend_excluded(&mut self) -> Result<()> {
-        let has_excluded = |copy: &&Copy| copy.slots.iter().any(|slot| slot.retired == Some(Retired::Excluded));
-        for mut copy in self.link.registry.own().filter(has_excluded).cloned().collect_vec() {
+    /// As [`Self::clean_retired_columns`], for the copies with excluded values that no batch has touched.
+    pub fn clean_excluded_columns(&mut self) -> Result<()> {
+        let has_excluded = |copy: &&CopyRecord| {
+            copy.target_columns.iter().any(|target_column| target_column.retired == Some(Retired::Excluded))
+        };
+        for mut copy in self.session.registry.own().filter(has_excluded).cloned().collect_vec() {
             if self.is_present(&copy.table) {
-                self.tend_retired(&mut copy)?;
+                self.clean_retired_columns(&mut copy)?;
                 self.save(&copy)?;
             }
         }
@@ -148,35 +184,45 @@ impl SchemaEvolution<'_> {
     }
 }
 
-fn is_open(slot: &TargetColumn) -> bool {
-    matches!(slot.retired, Some(Retired::Dropped | Retired::Excluded))
+/// Whether the column is retired, and still has nulls written to it.
+fn is_open(target_column: &TargetColumn) -> bool {
+    matches!(target_column.retired, Some(Retired::Dropped | Retired::Excluded))
 }
 
 /// The copy's table, and then its shadow if it has one.
-fn tables_of(copy: &Copy) -> Vec<TableName> {
+fn tables_of(copy: &CopyRecord) -> Vec<TableName> {
     [copy.table.clone()].into_iter().chain(copy.shadow.as_ref().map(|_| copy.shadow_name())).collect()
 }
 
-fn erasure(db: &dyn Target, table: &TableName, slot: &TargetColumn) -> String {
-    format!("UPDATE {} SET {1} = NULL WHERE {1} IS NOT NULL", db.qualified(table), db.ident(&slot.name))
+/// The statement that sets a column to null in every row.
+fn erasure(db: &dyn Connection, table: &TableName, target_column: &TargetColumn) -> Sql {
+    sql!("UPDATE {} SET {1} = NULL WHERE {1} IS NOT NULL", db.qualified(table), db.ident(&target_column.name))
 }
 
-fn has_values(db: &mut dyn Target, table: &TableName, slot: &TargetColumn) -> Result<bool> {
-    db.exists(&format!("SELECT 1 FROM {} WHERE {} IS NOT NULL", db.qualified(table), db.ident(&slot.name)))
+fn has_values(db: &mut dyn Connection, table: &TableName, target_column: &TargetColumn) -> Result<bool> {
+    db.exists(&sql!("SELECT 1 FROM {} WHERE {} IS NOT NULL", db.qualified(table), db.ident(&target_column.name)))
 }
 
-fn retype(db: &mut dyn Target, table: &TableName, slot: &TargetColumn) -> Result<()> {
-    let Err(error) = db.retype_column(table, slot) else { return Ok(()) };
-    let need = format!("column {} of {table} must be widened to {}", slot.name, db.type_name(slot));
-    let views = if Passing::of(&error).is_some() { Vec::new() } else { db.views_on(table, &slot.name)? };
+fn retype(db: &mut dyn TargetSchema, table: &TableName, target_column: &TargetColumn) -> Result<()> {
+    let Err(error) = db.retype_column(table, target_column) else { return Ok(()) };
+    let need = format!(
+        "column \"{}\" of table \"{table}\" must be widened to {}",
+        target_column.name,
+        db.type_name(target_column)
+    );
+    let views = if Passing::of(&error).is_some() { Vec::new() } else { db.views_on(table, &target_column.name)? };
     match &views[..] {
         [] => Err(error.context(format!("{need}; remove what prevents that, or else {START_OVER}"))),
-        [view] => bail!("{need}, which the view {view} prevents; drop the view, drain, and create it again"),
-        _ => bail!("{need}, which the views {} prevent; drop them, drain, and create them again", views.join(", ")),
+        [view] => bail!("{need}, which the view \"{view}\" prevents; drop the view, drain, and create it again"),
+        _ => bail!(
+            "{need}, which the views \"{}\" prevent; drop them, drain, and create them again",
+            views.join("\", \"")
+        ),
     }
 }
 
-/// Servers refuse a number that is too large, but round one that is too fine.
+/// Whether `column` would round values of the type `sent`. Servers refuse a number that is too large, but silently
+/// round a number that has too many digits.
 fn would_round(column: &Column, sent: Type) -> bool {
     use Type::{Date, Decimal, Double, Instant, Integer, Real, Time, Timestamp, Unsigned};
     !column.is_loose()

@@ -1,133 +1,143 @@
-//! The columns of a copy, and of the tables beside it.
+//! The columns of a copy, and of rowtap's working tables for that copy.
 
-use super::Mode;
-use super::registry::Copy;
-use crate::dialect::{Retired, Target, TargetColumn};
+use super::names::same_name;
+use super::options::Mode;
+use super::record::CopyRecord;
+use crate::dialect::{Retired, Target, TargetColumn, TargetSchema};
 use crate::format::flat;
 use crate::model::{Stream, Type};
 
-/// Without a key: a hash of the row, and its number among the rows that are equal to it.
-pub(super) const ROW: &str = "_row";
-pub(super) const NUMBER: &str = "_copy";
-/// Where strings compare as if padded: what tells apart the keys that differ only in that.
-pub(super) const LENGTHS: &str = "_key_lengths";
-pub(super) const DELETED_AT: &str = "_deleted_at";
-pub(super) const VERSION: &str = "_version";
-pub(super) const VALID_FROM: &str = "_valid_from";
-pub(super) const VALID_TO: &str = "_valid_to";
-pub(super) const IS_CURRENT: &str = "_is_current";
+/// For a table without a key: `ROW` is a hash of the row, and `NUMBER` numbers the rows that are equal.
+pub(crate) const ROW: &str = "_row";
+pub(crate) const NUMBER: &str = "_copy";
+/// On an engine that ignores trailing spaces when it compares strings: a digest of the lengths of the key's strings,
+/// which tells apart keys that differ only in such spaces.
+pub(crate) const LENGTHS: &str = "_key_lengths";
+pub(crate) const DELETED_AT: &str = "_deleted_at";
+pub(crate) const VERSION: &str = "_version";
+pub(crate) const VALID_FROM: &str = "_valid_from";
+pub(crate) const VALID_TO: &str = "_valid_to";
+pub(crate) const IS_CURRENT: &str = "_is_current";
 
-/// These are in the stage alone. `GONE` is 1 for a row that is deleted.
-pub(super) const GONE: &str = "_rowtap_gone";
-pub(super) const LEADS: &str = "_rowtap_leads";
-pub(super) const BASE: &str = "_rowtap_base";
-pub(super) const FLOOR: &str = "_rowtap_floor";
+/// In the stage: 1 for a row that is deleted.
+pub(crate) const GONE: &str = "_rowtap_gone";
+/// In the stage of a history: 1 for the first new state of a key, which ends the copy's current version.
+pub(crate) const LEADS: &str = "_rowtap_leads";
+/// In the stage of a history: the highest version of the key that the copy has.
+pub(crate) const BASE: &str = "_rowtap_base";
+/// In the stage of a history: the earliest time at which a new version of the key may begin.
+pub(crate) const FLOOR: &str = "_rowtap_floor";
 
-/// What rowtap adds to a row so that an index can find it.
+/// The columns that rowtap adds to a row so that the primary key identifies it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Handle {
+pub(crate) enum KeyExtension {
     None,
+    /// [`ROW`] and [`NUMBER`], for a table without a key.
     Hash,
+    /// [`LENGTHS`].
     Lengths,
 }
 
-/// How the rows of one stream lie in a copy.
-pub(super) struct Layout<'a> {
+/// The columns in which a copy holds the rows of one stream.
+pub(crate) struct Layout<'a> {
     pub stream: &'a Stream,
-    /// The stream's columns, and then the handle's.
+    /// The stream's columns, and then those of the key extension.
     pub row: Vec<TargetColumn>,
-    pub handle: Handle,
+    pub key_extension: KeyExtension,
     /// The columns that the source no longer sends, which become null in a row that changes.
     pub cleared: Vec<String>,
 }
 
 impl<'a> Layout<'a> {
-    /// `copy` has been fitted to `stream`.
-    pub fn new(db: &dyn Target, copy: &Copy, stream: &'a Stream) -> Self {
-        let slot = |name: &str| copy.slots.iter().find(|slot| is_named(db, &slot.name, name)).cloned();
-        let data = stream.columns.iter().filter_map(|column| slot(&column.name)).collect();
-        let (row, handle) = keyed(db, copy, data, &stream.key_names());
-        let is_cleared = |slot: &&TargetColumn| {
-            matches!(slot.retired, Some(Retired::Dropped | Retired::Excluded)) && !copy.key.contains(&slot.name)
+    /// `copy` must already have been evolved to match `stream`.
+    pub fn new(db: &dyn Target, copy: &CopyRecord, stream: &'a Stream) -> Self {
+        let find = |name: &str| copy.target_columns.iter().find(|column| same_name(db, &column.name, name)).cloned();
+        let data = stream.columns.iter().filter_map(|column| find(&column.name)).collect();
+        let KeyedColumns { columns: row, key_extension } = keyed(db, copy, data, &stream.key_names());
+        let is_cleared = |column: &&TargetColumn| {
+            matches!(column.retired, Some(Retired::Dropped | Retired::Excluded)) && !copy.key.contains(&column.name)
         };
-        let cleared = copy.slots.iter().filter(is_cleared).map(|slot| slot.name.clone()).collect();
-        Self { stream, row, handle, cleared }
+        let cleared = copy.target_columns.iter().filter(is_cleared).map(|column| column.name.clone()).collect();
+        Self { stream, row, key_extension, cleared }
     }
 
-    /// The slots that tell rows apart, but for the number of a row without a key.
+    /// The columns of the key, without [`NUMBER`]: equal rows of a table without a key share one identity.
     pub fn identity(&self) -> impl Iterator<Item = &TargetColumn> {
-        self.key().filter(|slot| self.handle != Handle::Hash || slot.name != NUMBER)
+        self.key().filter(|column| self.key_extension != KeyExtension::Hash || column.name != NUMBER)
     }
 
     pub fn key(&self) -> impl Iterator<Item = &TargetColumn> {
-        self.row.iter().filter(|slot| slot.key.is_some())
+        self.row.iter().filter(|column| column.key.is_some())
     }
-}
-
-pub(super) fn is_named(db: &dyn Target, a: &str, b: &str) -> bool {
-    a == b || (db.folds_case() && a.to_lowercase() == b.to_lowercase())
 }
 
 /// Whether the server computes the column, in a table that was adopted.
-pub(super) fn is_generated(db: &dyn Target, copy: &Copy, slot: &TargetColumn) -> bool {
-    copy.adopted.iter().flat_map(|filled| &filled.generated).any(|name| is_named(db, name, &slot.name))
+pub(crate) fn is_generated(db: &dyn TargetSchema, copy: &CopyRecord, column: &TargetColumn) -> bool {
+    copy.adopted.iter().flat_map(|filled| &filled.generated).any(|name| same_name(db, name, &column.name))
 }
 
-/// Marks the `key` among the `slots`, and adds the handle's.
-pub(super) fn keyed(
+/// The columns of a row, with those of the primary key marked.
+pub(crate) struct KeyedColumns {
+    pub columns: Vec<TargetColumn>,
+    pub key_extension: KeyExtension,
+}
+
+/// Marks the columns that are in `key`, and appends those of the key extension.
+pub(crate) fn keyed(
     db: &dyn Target,
-    copy: &Copy,
-    mut slots: Vec<TargetColumn>,
+    copy: &CopyRecord,
+    mut columns: Vec<TargetColumn>,
     key: &[String],
-) -> (Vec<TargetColumn>, Handle) {
+) -> KeyedColumns {
     if copy.mode == Mode::Append {
-        return (slots, Handle::None);
+        return KeyedColumns { columns, key_extension: KeyExtension::None };
     }
-    let in_key = |slot: &TargetColumn| key.iter().any(|name| is_named(db, name, &slot.name));
-    let strings = slots.iter().filter(|slot| in_key(slot) && slot.is_string()).count();
-    slots.iter_mut().filter(|slot| in_key(slot)).for_each(|slot| slot.key = Some(strings.max(1)));
-    if key.is_empty() {
-        slots.extend([key_slot(ROW, Type::Uuid), key_slot(NUMBER, Type::Integer)]);
-        (slots, Handle::Hash)
+    let in_key = |column: &TargetColumn| key.iter().any(|name| same_name(db, name, &column.name));
+    let strings = columns.iter().filter(|column| in_key(column) && column.is_string()).count();
+    columns.iter_mut().filter(|column| in_key(column)).for_each(|column| column.key = Some(strings.max(1)));
+    let key_extension = if key.is_empty() {
+        columns.extend([key_column(ROW, Type::Uuid), key_column(NUMBER, Type::Integer)]);
+        KeyExtension::Hash
     } else if strings > 0 && db.pads_strings() && copy.adopted.is_none() {
-        slots.push(key_slot(LENGTHS, Type::Integer));
-        (slots, Handle::Lengths)
+        columns.push(key_column(LENGTHS, Type::Integer));
+        KeyExtension::Lengths
     } else {
-        (slots, Handle::None)
-    }
+        KeyExtension::None
+    };
+    KeyedColumns { columns, key_extension }
 }
 
-fn key_slot(name: &str, of: Type) -> TargetColumn {
+fn key_column(name: &str, of: Type) -> TargetColumn {
     TargetColumn { key: Some(1), ..TargetColumn::new(name, of) }
 }
 
-/// What a copy has besides its rows.
-pub(super) fn of_mode(mode: Mode, stream: &Stream) -> Vec<TargetColumn> {
+/// The columns that `mode` adds to a copy.
+pub(crate) fn of_mode(mode: Mode, stream: &Stream) -> Vec<TargetColumn> {
     let instant = |name| TargetColumn::new(name, Type::Instant(6));
     match mode {
         Mode::Mirror => Vec::new(),
         Mode::SoftDelete => vec![instant(DELETED_AT)],
         Mode::History => {
             vec![
-                key_slot(VERSION, Type::Integer),
+                key_column(VERSION, Type::Integer),
                 instant(VALID_FROM),
                 instant(VALID_TO),
                 TargetColumn::new(IS_CURRENT, Type::Boolean),
             ]
         }
         Mode::Append => {
-            let slot = |(name, of): &(&str, Type)| {
-                if *of == Type::Integer { key_slot(name, *of) } else { TargetColumn::new(name, *of) }
+            let column = |(name, of): &(&str, Type)| {
+                if *of == Type::Integer { key_column(name, *of) } else { TargetColumn::new(name, *of) }
             };
-            flat::extra_columns(stream).iter().map(slot).collect()
+            flat::extra_columns(stream).iter().map(column).collect()
         }
     }
 }
 
-/// What the stage has besides its rows.
-pub(super) fn of_stage(mode: Mode) -> Vec<TargetColumn> {
-    let (number, instant) =
-        (|name| TargetColumn::new(name, Type::Integer), |name| TargetColumn::new(name, Type::Instant(6)));
+/// The columns that the stage has after those of the row.
+pub(crate) fn of_stage(mode: Mode) -> Vec<TargetColumn> {
+    let number = |name| TargetColumn::new(name, Type::Integer);
+    let instant = |name| TargetColumn::new(name, Type::Instant(6));
     match mode {
         Mode::Mirror | Mode::Append => vec![number(GONE)],
         Mode::SoftDelete => vec![number(GONE), instant(DELETED_AT)],

@@ -1,15 +1,15 @@
 //! Puts tables that have foreign keys in the order in which they can take new rows.
 
-/// A foreign key, between tables that are known by their numbers.
+/// A foreign key between two tables, which are given by their indexes.
 #[derive(Clone, Copy)]
 pub(super) struct Reference {
     pub child: usize,
     pub parent: usize,
-    /// A row can be written with a null in place of its parent, and be given that later.
+    /// A child row can be written with a null reference, which is set once the parent row is there.
     pub optional: bool,
 }
 
-/// The tables `0..count` in groups that no reference leads out of.
+/// Splits the tables `0..count` into groups, so that no reference leads from one group to another.
 pub(super) fn groups(count: usize, references: &[Reference]) -> Vec<Vec<usize>> {
     let mut groups: Vec<Vec<usize>> = (0..count).map(|table| vec![table]).collect();
     for Reference { child, parent, .. } in references {
@@ -19,7 +19,7 @@ pub(super) fn groups(count: usize, references: &[Reference]) -> Vec<Vec<usize>> 
     groups
 }
 
-/// Parents come before their children. A cycle is broken at optional references, if it has any.
+/// Orders parents before their children. A cycle is broken at an optional reference, if the cycle has one.
 pub(super) fn parents_first(mut tables: Vec<usize>, references: &[Reference]) -> Vec<usize> {
     let mut ordered = Vec::new();
     loop {

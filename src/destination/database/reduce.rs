@@ -4,21 +4,21 @@ use anyhow::{Result, bail};
 use foldhash::HashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::Mode;
-use super::layout::{Handle, Layout};
+use super::layout::{KeyExtension, Layout};
+use super::options::Mode;
 use crate::format::{flat, iso, json};
 use crate::model::{Batch, Event, Images, Part, Span, Stream, Value, Values};
 
-/// Rows for one table, in the order of its slots.
+/// Rows to load into one table, with their values in the order of its columns.
 pub(super) struct Rows {
     images: Images,
     spans: Vec<Span>,
-    /// The source's row that each was made from.
+    /// For each row, the source's row that it was made from.
     pub origins: Vec<Option<Span>>,
 }
 
 impl Rows {
-    /// With room for about as much as they are made from.
+    /// Reserves a little more room than `source`, from which the rows are made, takes.
     fn of(source: &Images) -> Self {
         Self { images: Images::with_room(source.bytes() * 3 / 2), spans: Vec::new(), origins: Vec::new() }
     }
@@ -39,11 +39,20 @@ impl Rows {
     }
 }
 
+/// How rows that should be new to a table reach it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum NewRows {
+    /// They are loaded straight into the table, which fails if it has one of them already.
+    Direct,
+    /// They are merged through the stage, like all other rows.
+    Staged,
+}
+
 pub(super) struct Reduced {
-    /// Rows that the copy cannot have yet, as it holds them.
+    /// Rows that should be new to the copy, laid out for loading straight into it.
     pub fresh: Rows,
     pub staged: Rows,
-    /// How many of the staged are gone.
+    /// How many of the staged rows are deletes.
     pub gone: u64,
 }
 
@@ -63,10 +72,11 @@ impl<'a> Reducer<'a> {
         }
     }
 
-    /// None of `events` is a truncate. Without `direct`, every row is staged.
-    pub fn reduce(&self, events: &[Event], mode: Mode, direct: bool) -> Result<Reduced> {
+    /// `events` must not include a truncate.
+    pub fn reduce(&self, events: &[Event], mode: Mode, new_rows: NewRows) -> Result<Reduced> {
         let mut reduced = Reduced { fresh: Rows::of(self.images), staged: Rows::of(self.images), gone: 0 };
-        let direct = direct && mode == Mode::Mirror && self.layout.handle != Handle::Hash;
+        let direct =
+            new_rows == NewRows::Direct && mode == Mode::Mirror && self.layout.key_extension != KeyExtension::Hash;
         let keyed = |row| !self.layout.stream.has_null_in_key(self.images.get(row));
         if direct && events.iter().all(|event| event.before.is_none() && event.after.is_some_and(keyed)) {
             events.iter().for_each(|event| reduced.fresh.add(event.after, |out| self.row(out, event.after, false, 0)));
@@ -84,8 +94,9 @@ impl<'a> Reducer<'a> {
                 });
             };
             match mode {
-                _ if self.layout.handle == Handle::Hash => {
-                    // Numbers count from the highest that the copy has: upwards to add, and downwards to remove.
+                _ if self.layout.key_extension == KeyExtension::Hash => {
+                    // The numbers of equal rows are relative to the highest that the copy has: positive to add rows,
+                    // and zero or negative to remove rows.
                     let net: i64 = history.iter().map(|(_, event)| if event.after.is_some() { 1 } else { -1 }).sum();
                     (net.min(0) + 1..=net.max(0)).for_each(|number| stage(last.row(), net < 0, number, &|_| {}));
                 }
@@ -114,15 +125,20 @@ impl<'a> Reducer<'a> {
         Ok(rows)
     }
 
-    /// Each event with a number for its row, by which they are sorted.
+    /// Gives each event the number of the row that it touches, and sorts by those numbers. The events of one row stay
+    /// in order.
     fn histories<'e>(&self, events: &'e [Event]) -> Result<Vec<(usize, &'e Event)>> {
-        let (mut numbers, mut key, stream) = (HashMap::default(), Vec::new(), self.layout.stream);
+        let stream = self.layout.stream;
+        let mut numbers = HashMap::default();
+        let mut key = Vec::new();
         let mut histories = Vec::with_capacity(events.len());
         for event in events {
             let Some(row) = event.row() else { continue };
             let (identity, keyed) = stream.identify(self.images.get(row), &mut key);
             if !keyed && !stream.key.is_empty() {
-                bail!("a row has a null in its key; give another with `rowtap install --key`, or use --mode append");
+                bail!(
+                    "a row has a null in its key; choose another key with `rowtap install --key`, or use --mode append"
+                );
             }
             let next = numbers.len();
             histories.push((*numbers.entry(identity).or_insert(next), event));
@@ -131,7 +147,8 @@ impl<'a> Reducer<'a> {
         Ok(histories)
     }
 
-    /// The first state of a key ends the copy's current version, so it is staged even if it is a delete.
+    /// Stages each version of one key. The first change ends the copy's current version, so that change is staged even
+    /// if it is a delete.
     fn versions(
         &self,
         history: &[(usize, &Event)],
@@ -148,7 +165,8 @@ impl<'a> Reducer<'a> {
             .peekable();
         let mut version = 0;
         while let Some((place, (from, event))) = states.next() {
-            let (gone, to) = (event.after.is_none(), states.peek().map(|(_, (to, _))| *to));
+            let gone = event.after.is_none();
+            let to = states.peek().map(|(_, (to, _))| *to);
             version += i64::from(!gone);
             if !gone || place == 0 {
                 stage(event.row(), gone, 0, &|out| {
@@ -161,23 +179,28 @@ impl<'a> Reducer<'a> {
         }
     }
 
-    /// Pushes a row and its handle. With `key_alone`, its other values are null.
+    /// Pushes a row and its key extension. With `key_alone`, the values outside the key are null.
     fn row(&self, out: &mut Images, row: Option<Span>, key_alone: bool, number: i64) {
-        let (Layout { row: slots, handle, .. }, row) = (self.layout, self.images.get(row.unwrap_or_default()));
+        let Layout { row: target_columns, key_extension, .. } = self.layout;
+        let row = self.images.get(row.unwrap_or_default());
         if key_alone {
-            row.zip(slots).for_each(|(value, slot)| out.push(if slot.key.is_some() { value } else { Value::Null }));
+            row.zip(target_columns).for_each(|(value, target_column)| {
+                out.push(if target_column.key.is_some() { value } else { Value::Null })
+            });
         } else {
             out.copy(row);
         }
-        match handle {
-            Handle::None => {}
-            Handle::Hash => {
+        match key_extension {
+            KeyExtension::None => {}
+            KeyExtension::Hash => {
                 let hash = uuid::Uuid::from_u128(hash(&self.seeds, row));
                 out.push(Value::Text(hash.hyphenated().encode_lower(&mut [0; 36]).as_bytes()));
                 out.push(Value::Integer(number));
             }
-            Handle::Lengths => {
-                let strings = row.zip(slots).filter(|(_, slot)| slot.key.is_some() && slot.is_string());
+            KeyExtension::Lengths => {
+                let strings = row
+                    .zip(target_columns)
+                    .filter(|(_, target_column)| target_column.key.is_some() && target_column.is_string());
                 let length = |(value, _)| {
                     if let Value::Text(bytes) | Value::Binary(bytes) = value { bytes.len() as i64 } else { 0 }
                 };
@@ -189,13 +212,13 @@ impl<'a> Reducer<'a> {
     }
 }
 
-/// Nulls add nothing, so that a new column changes no hash.
+/// Hashes a row that has no key. Nulls add nothing, so that a new column changes no hash.
 fn hash(seeds: &[u64], row: Values<'_>) -> u128 {
     let named = seeds.iter().zip(row.each()).filter(|(_, value)| !value.starts_with_null());
     named.map(|(seed, value)| xxh3_128_with_seed(value.packed(), *seed)).fold(0, u128::wrapping_add)
 }
 
-/// Always with its fraction, since SQLite compares these as text.
+/// Writes an instant in ISO 8601, always with a fraction, since SQLite compares instants as text.
 pub(super) fn instant_text(out: &mut Vec<u8>, micros: i64) {
     iso::timestamp(out, 0, micros);
     out.extend_from_slice(if micros % 1_000_000 == 0 { b".000000Z" } else { b"Z" });
@@ -208,10 +231,11 @@ fn instant(out: &mut Images, micros: Option<i64>) {
     }
 }
 
-/// One row for each event.
+/// The rows of [`Mode::Append`]: one for each event.
 pub(super) fn flat_rows(batch: &Batch, part: &Part, first: u64) -> Rows {
-    let (mut rows, stream) = (Rows::of(&batch.images), &*part.stream);
-    let names_missing = flat::extra_columns(stream).len() > 4;
+    let stream = &*part.stream;
+    let mut rows = Rows::of(&batch.images);
+    let names_missing = flat::has_missing_column(stream);
     for (seq, event) in (first..).zip(&part.events) {
         let row = event.row().map(|row| batch.images.get(row));
         rows.add(event.row(), |out| {
@@ -234,7 +258,9 @@ pub(super) fn flat_rows(batch: &Batch, part: &Part, first: u64) -> Rows {
 
 /// Names a row for a message.
 pub(super) fn describe(stream: &Stream, row: Values<'_>) -> String {
-    let (mut writer, mut text, mut key) = (json::Rows::new(stream), Vec::new(), Vec::new());
+    let mut writer = json::Rows::new(stream);
+    let mut text = Vec::new();
+    let mut key = Vec::new();
     writer.write(&mut text, Some(row), |out, _, kind, value| json::value(out, kind, value));
     if writer.key(&mut key, &text) { format!("the row {:.200}", String::from_utf8_lossy(&key)) } else { "a row".into() }
 }

@@ -179,7 +179,7 @@ impl SqlTarget for Postgres {
                 let mut fields = values.zip(&types);
                 if let Some(slot) = fields.position(|(value, of)| field(&mut out, value, *of, &mut scratch).is_none()) {
                     line.in_time(copy.abort("a value does not fit").map_err(failed)).await?;
-                    return Err(ValueOutOfRange { row, slot }.into());
+                    return Err(ValueOutOfRange { row, column: slot }.into());
                 } else if out.len() >= PIECE_BYTES {
                     line.in_time(copy.send(&out[..]).map_err(failed)).await?;
                     out.clear();

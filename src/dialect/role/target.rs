@@ -1,4 +1,4 @@
-//! What differs between engines when one of them keeps a copy.
+//! The roles of a database that keeps a copy: changing its tables, and writing rows to them.
 
 use std::fmt;
 
@@ -7,6 +7,7 @@ use sea_query::{ColumnDef, Index, IntoTableRef, SchemaBuilder, Table, TableRef};
 use serde::{Deserialize, Serialize};
 
 use super::connection::{Connection, TextRows};
+use crate::dialect::row::{FromRow, row};
 use crate::dialect::sql::{Sql, sql};
 use crate::format::typed::{self, Typed};
 use crate::model::{TableName, Type, Value, Values};
@@ -19,35 +20,36 @@ pub struct TargetColumn {
     pub of: Type,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub array: bool,
-    /// Its values come from SQLite, and so need not be of its type.
+    /// The column's values come from SQLite, and so need not be of the column's type.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub loose: bool,
-    /// If it is in the primary key: among how many columns of text or bytes the room in that index is shared.
+    /// Set if the column is in the primary key: the number of text or binary columns that share the limited size of an
+    /// index entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<usize>,
-    /// That of an adopted table's key, whose index serves only a join under the same.
+    /// The collation of an adopted table's key column. The table's index serves only joins in that collation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collation: Option<String>,
-    /// The most characters of text, or bytes of a binary value, that it holds. Without it, there is no limit.
+    /// The most characters of text, or bytes of a binary value, that the column holds. `None` means no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub length: Option<u32>,
-    /// The source's column, as it last was.
+    /// The source's column, as last seen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<SourceColumn>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retired: Option<Retired>,
 }
 
-/// What a copy remembers of a source's column, chiefly to know it under another name.
+/// What a copy remembers of a source's column, chiefly to recognise that column after a rename.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceColumn {
     pub id: Option<i16>,
-    /// Among the columns that are delivered, from 0.
+    /// The column's position among the columns that are delivered, from 0.
     pub place: usize,
     pub declared: String,
     #[serde(rename = "type")]
     pub of: Type,
-    /// Deletes lack its value.
+    /// A delete's event lacks the column's value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
 }
@@ -56,11 +58,11 @@ pub struct SourceColumn {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Retired {
-    /// It becomes null in each row that changes.
+    /// The source dropped the column. The copy's column becomes null in each row that changes.
     Dropped,
     /// As `Dropped`, and the values that remain should be erased.
     Excluded,
-    /// It is not written any more, since it is empty or gone, or takes no null.
+    /// The column is not written any more, because it is empty or gone, or accepts no null.
     Closed,
 }
 
@@ -69,12 +71,13 @@ impl TargetColumn {
         Self { name: name.to_owned(), of, ..Self::default() }
     }
 
-    /// It holds text or bytes of any length.
+    /// Whether the column holds text or bytes that vary in length.
     pub fn is_string(&self) -> bool {
         self.array || matches!(self.of, Type::Text | Type::Json(_) | Type::Any | Type::Binary | Type::Decimal(None))
     }
 
-    /// Its type on an engine that has no arrays, and decimals of at most this precision and scale.
+    /// The column's type on an engine that has no arrays, and whose decimals have at most the `largest` precision and
+    /// scale.
     pub(in crate::dialect) fn plain_type(&self, largest: (u16, u16)) -> Type {
         match self.of {
             Type::Decimal(Some((precision, scale))) if !self.array && precision <= largest.0 && scale <= largest.1 => {
@@ -87,11 +90,11 @@ impl TargetColumn {
     }
 }
 
-/// A value that its column cannot hold, by its place among the rows and the slots.
+/// A value that its column cannot hold, given by the indexes of its row and its column.
 #[derive(Debug)]
 pub struct ValueOutOfRange {
     pub row: usize,
-    pub slot: usize,
+    pub column: usize,
 }
 
 impl fmt::Display for ValueOutOfRange {
@@ -102,7 +105,8 @@ impl fmt::Display for ValueOutOfRange {
 
 impl std::error::Error for ValueOutOfRange {}
 
-/// Hands each value of a row to `put`, with its slot's index and as its type. `put` returns `None` for a misfit.
+/// Calls `put` for each value of a row, with the column's index, the value, and the value converted to the column's
+/// type. `put` returns `None` if the column cannot hold the value.
 #[inline]
 pub(in crate::dialect) fn each_value(
     (row, values): (usize, &Values<'_>),
@@ -110,8 +114,8 @@ pub(in crate::dialect) fn each_value(
     scratch: &mut Vec<u8>,
     mut put: impl FnMut(usize, Value<'_>, Option<Typed<'_>>) -> Option<()>,
 ) -> Result<(), ValueOutOfRange> {
-    for (slot, (value, of)) in values.zip(types).enumerate() {
-        put(slot, value, typed::convert(value, *of, scratch)).ok_or(ValueOutOfRange { row, slot })?;
+    for (column, (value, of)) in values.zip(types).enumerate() {
+        put(column, value, typed::convert(value, *of, scratch)).ok_or(ValueOutOfRange { row, column })?;
     }
     Ok(())
 }
@@ -123,13 +127,28 @@ pub struct Filled {
     pub identity: Vec<String>,
 }
 
-impl Filled {
-    /// From rows of a column's name, and whether it is generated rather than an identity.
-    pub(in crate::dialect) fn parse(rows: TextRows) -> Self {
-        let names =
-            |flag| rows.iter().filter(|row| row[1].as_deref() == Some(flag)).flat_map(|row| row[0].clone()).collect();
-        Self { generated: names("1"), identity: names("0") }
+row! {
+    struct FilledColumn {
+        name: String,
+        /// False for an identity column.
+        is_generated: bool,
     }
+}
+
+impl Filled {
+    /// From a result whose columns are those of [`FilledColumn`].
+    pub(in crate::dialect) fn parse(rows: TextRows) -> Self {
+        let mut filled = Self::default();
+        for FilledColumn { name, is_generated } in text_rows(rows) {
+            if is_generated { filled.generated.push(name) } else { filled.identity.push(name) }
+        }
+        filled
+    }
+}
+
+/// Reads rows whose fields are all text or flags, and so cannot be malformed.
+fn text_rows<T: FromRow>(rows: TextRows) -> Vec<T> {
+    rows.into_iter().map(|row| T::from_fields(row.into_iter()).expect("any field reads as text or a flag")).collect()
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -139,24 +158,38 @@ pub struct ForeignKey {
     pub parent: TableName,
     /// Each of the table's columns, with the parent's column that it refers to.
     pub columns: Vec<(String, String)>,
-    /// A transaction may ask for it to be checked at its end.
+    /// A transaction may defer the key's check until it commits.
     pub deferrable: bool,
 }
 
+row! {
+    struct ForeignKeyColumn {
+        key_name: String,
+        deferrable: bool,
+        schema: Option<String>,
+        table: String,
+        column: String,
+        parent_schema: Option<String>,
+        parent_table: String,
+        parent_column: String,
+    }
+}
+
 impl ForeignKey {
-    /// From rows of a key's name, whether it is deferrable, and the schema, table and column of the child and then of
-    /// the parent. The rows of one key come together.
+    /// From a result whose columns are those of [`ForeignKeyColumn`], and in which the rows of one key are adjacent.
     pub(in crate::dialect) fn parse(rows: TextRows) -> Vec<Self> {
-        let text = |field: &Option<String>| field.clone().unwrap_or_default();
-        let table = |fields: &[Option<String>]| TableName { schema: fields[0].clone(), name: text(&fields[1]) };
-        let key = |rows: &[Vec<Option<String>>]| Self {
-            name: text(&rows[0][0]),
-            deferrable: text(&rows[0][1]) == "1",
-            table: table(&rows[0][2..]),
-            parent: table(&rows[0][5..]),
-            columns: rows.iter().map(|row| (text(&row[4]), text(&row[7]))).collect(),
+        let key = |rows: &[ForeignKeyColumn]| {
+            let first = &rows[0];
+            Self {
+                name: first.key_name.clone(),
+                deferrable: first.deferrable,
+                table: TableName { schema: first.schema.clone(), name: first.table.clone() },
+                parent: TableName { schema: first.parent_schema.clone(), name: first.parent_table.clone() },
+                columns: rows.iter().map(|row| (row.column.clone(), row.parent_column.clone())).collect(),
+            }
         };
-        rows.chunk_by(|a, b| a[..4] == b[..4]).map(key).collect()
+        let rows: Vec<ForeignKeyColumn> = text_rows(rows);
+        rows.chunk_by(|a, b| a.key_name == b.key_name && a.schema == b.schema && a.table == b.table).map(key).collect()
     }
 }
 
@@ -167,7 +200,7 @@ pub trait TargetSchema: Connection {
 
     fn name_fits(&self, name: &str) -> bool;
 
-    /// Names that differ only in case are the same to it.
+    /// Whether the engine treats names that differ only in case as the same.
     fn folds_case(&self) -> bool {
         true
     }
@@ -177,20 +210,21 @@ pub trait TargetSchema: Connection {
         text.chars().count()
     }
 
-    /// Removes the [`TargetColumn::length`] of the columns that cannot have theirs in a table of these.
-    fn limit_lengths(&self, slots: &mut [TargetColumn]);
+    /// Removes the [`TargetColumn::length`] of each column whose length the engine cannot declare in a table that has
+    /// these columns.
+    fn limit_lengths(&self, columns: &mut [TargetColumn]);
 
-    fn type_name(&self, slot: &TargetColumn) -> Sql;
+    fn type_name(&self, column: &TargetColumn) -> Sql;
 
     fn create_schema(&mut self, _name: &str) -> Result<()> {
         Ok(())
     }
 
-    fn create_table(&self, table: &TableName, slots: &[TargetColumn]) -> String;
+    fn create_table(&self, table: &TableName, columns: &[TargetColumn]) -> String;
 
-    fn add_column(&self, table: &TableName, slot: &TargetColumn) -> String;
+    fn add_column(&self, table: &TableName, column: &TargetColumn) -> String;
 
-    fn retype_column(&mut self, table: &TableName, slot: &TargetColumn) -> Result<()>;
+    fn retype_column(&mut self, table: &TableName, column: &TargetColumn) -> Result<()>;
 
     /// The views that keep a column's type from being changed, unless the engine's own error names them.
     fn views_on(&mut self, _table: &TableName, _column: &str) -> Result<Vec<String>> {
@@ -198,13 +232,14 @@ pub trait TargetSchema: Connection {
     }
 
     fn rename_column(&self, table: &TableName, old: &str, new: &str) -> String {
-        format!("ALTER TABLE {} RENAME COLUMN {} TO {}", self.qualified(table), self.ident(old), self.ident(new))
+        sql!("ALTER TABLE {} RENAME COLUMN {} TO {}", self.qualified(table), self.ident(old), self.ident(new))
+            .to_string()
     }
 
-    /// The names of the table's columns that take a null.
+    /// The names of the table's columns that accept a null.
     fn nullable(&mut self, table: &TableName) -> Result<Vec<String>>;
 
-    /// All of the database's.
+    /// Every foreign key in the database.
     fn foreign_keys(&mut self) -> Result<Vec<ForeignKey>>;
 
     /// Drops `table`, and gives its name to `other`, as one step.
@@ -213,19 +248,20 @@ pub trait TargetSchema: Connection {
     fn filled(&mut self, table: &TableName) -> Result<Filled>;
 }
 
-/// Writes rows into a copy exactly, or fails. In a joined statement, the table that is written is `t` and the other is `s`.
+/// Writes rows into a copy exactly, or fails. In a statement that joins two tables, the table that is written has the
+/// alias `t`, and the other table has the alias `s`.
 pub trait SqlTarget: Connection {
-    /// It compares strings as if the shorter were padded, so a key needs their lengths too.
+    /// Whether the engine ignores trailing spaces when it compares strings. A key then needs their lengths too.
     fn pads_strings(&self) -> bool {
         false
     }
 
-    /// [`Self::load`] takes any table, and not only the stage.
+    /// Whether [`Self::load`] can write to any table, and not only to the stage.
     fn loads_anywhere(&self) -> bool {
         true
     }
 
-    /// The statements between which a transaction may break `key`. They may suspend other keys too.
+    /// Two statements, between which a transaction may violate `key`. They may suspend other keys too.
     fn suspend(&self, key: &ForeignKey) -> [String; 2];
 
     /// The temporary table through which rows are merged.
@@ -233,41 +269,62 @@ pub trait SqlTarget: Connection {
         TableName::bare(STAGE)
     }
 
-    /// Makes an empty stage, in place of any other. It may go when the transaction ends.
-    fn create_stage(&mut self, slots: &[TargetColumn]) -> Result<()>;
+    /// Creates an empty stage, in place of any earlier stage. The stage may vanish when the transaction ends.
+    fn create_stage(&mut self, columns: &[TargetColumn]) -> Result<()>;
 
-    /// Adds rows by the engine's fastest path, in a transaction. Fails with a [`ValueOutOfRange`] rather than alter a value.
-    fn load(&mut self, table: &TableName, slots: &[TargetColumn], rows: &[Values<'_>]) -> Result<()>;
+    /// Adds rows by the engine's fastest path, in a transaction. Fails with a [`ValueOutOfRange`] rather than alter a
+    /// value. Callers use [`try_load`], which tells that failure from others.
+    fn load(&mut self, table: &TableName, columns: &[TargetColumn], rows: &[Values<'_>]) -> Result<()>;
 
-    /// Runs `select` into `columns`, which include an identity column if `overriding`.
+    /// The statement that inserts the result of `select` into `columns`. If `overriding`, an identity column is among
+    /// them.
     fn insert(&self, table: &Sql, columns: &Sql, select: &Sql, _overriding: bool) -> String {
-        format!("INSERT INTO {table} ({columns}) {select}")
+        sql!("INSERT INTO {table} ({columns}) {select}").to_string()
     }
 
-    /// `values` are pairs of a column and what it is set to.
+    /// The statement that updates `table` from `other`. `values` pairs each column with its new value.
     fn update_joined(&self, table: &Sql, other: &Sql, values: &[(Sql, Sql)], on: &Sql) -> String {
-        format!("UPDATE {table} AS t SET {} FROM {other} AS s WHERE {on}", assignments("", values))
+        sql!("UPDATE {table} AS t SET {} FROM {other} AS s WHERE {on}", assignments("", values)).to_string()
     }
 
     fn delete_joined(&self, table: &Sql, other: &Sql, _key: &[Sql], on: &Sql) -> String {
-        format!("DELETE t FROM {table} AS t JOIN {other} AS s ON {on}")
+        sql!("DELETE t FROM {table} AS t JOIN {other} AS s ON {on}").to_string()
     }
 
-    /// True if the two are the very same value, or both null, and else false.
-    fn same(&self, slot: &TargetColumn, left: &Sql, right: &Sql) -> Sql;
+    /// A condition that is true if the two values are exactly the same or both null, and false otherwise.
+    fn same(&self, column: &TargetColumn, left: &Sql, right: &Sql) -> Sql;
 
-    /// A constant, from ISO 8601 in UTC.
+    /// A constant for an instant, from its text in ISO 8601 in UTC.
     fn instant(&self, text: &str) -> Sql {
         self.literal(text)
     }
 
-    /// Turns a value into what [`Self::query`] can return.
-    fn as_text(&self, _slot: &TargetColumn, value: &Sql) -> Sql {
+    /// An expression that turns `value` into text that [`Connection::query`] can return.
+    fn as_text(&self, _column: &TargetColumn, value: &Sql) -> Sql {
         value.clone()
     }
 
     fn truth(&self, truth: bool) -> Sql {
         sql!("{}", u8::from(truth))
+    }
+}
+
+/// How [`try_load`] ended.
+pub enum Loaded {
+    All,
+    OutOfRange(ValueOutOfRange),
+}
+
+/// As [`SqlTarget::load`], but a value that its column cannot hold is an outcome and not an error.
+pub fn try_load(
+    target: &mut dyn SqlTarget,
+    table: &TableName,
+    columns: &[TargetColumn],
+    rows: &[Values<'_>],
+) -> Result<Loaded> {
+    match target.load(table, columns, rows) {
+        Ok(()) => Ok(Loaded::All),
+        Err(error) => error.downcast().map(Loaded::OutOfRange),
     }
 }
 
@@ -277,9 +334,9 @@ pub(in crate::dialect) fn assignments(prefix: &'static str, values: &[(Sql, Sql)
     Sql::list(values.iter().map(|(column, value)| sql!("{prefix}{column} = {value}")))
 }
 
-/// The columns of a stage, which may all be null.
-pub(in crate::dialect) fn definitions(target: &dyn TargetSchema, slots: &[TargetColumn]) -> Sql {
-    Sql::list(slots.iter().map(|slot| sql!("{} {} NULL", target.ident(&slot.name), target.type_name(slot))))
+/// The column definitions of a stage, in which every column accepts null.
+pub(in crate::dialect) fn definitions(target: &dyn TargetSchema, columns: &[TargetColumn]) -> Sql {
+    Sql::list(columns.iter().map(|column| sql!("{} {} NULL", target.ident(&column.name), target.type_name(column))))
 }
 
 pub(in crate::dialect) fn table_ref(table: &TableName) -> TableRef {
@@ -289,28 +346,31 @@ pub(in crate::dialect) fn table_ref(table: &TableName) -> TableRef {
     }
 }
 
-pub(in crate::dialect) fn column_def(target: &dyn TargetSchema, slot: &TargetColumn) -> ColumnDef {
-    let mut column = ColumnDef::new(slot.name.clone());
-    column.custom(target.type_name(slot).to_string());
-    if slot.key.is_some() {
-        column.not_null();
+pub(in crate::dialect) fn column_def(target: &dyn TargetSchema, column: &TargetColumn) -> ColumnDef {
+    let mut definition = ColumnDef::new(column.name.clone());
+    definition.custom(target.type_name(column).to_string());
+    if column.key.is_some() {
+        definition.not_null();
     }
-    column
+    definition
 }
 
 pub(in crate::dialect) fn create_table(
     target: &dyn TargetSchema,
     table: &TableName,
-    slots: &[TargetColumn],
+    columns: &[TargetColumn],
     builder: impl SchemaBuilder,
 ) -> String {
-    let (mut create, mut key) = (Table::create(), Index::create());
+    let mut create = Table::create();
+    let mut key = Index::create();
     create.table(table_ref(table));
-    for slot in slots {
-        create.col(column_def(target, slot));
-        slot.key.inspect(|_| _ = key.col(slot.name.clone()));
+    for column in columns {
+        create.col(column_def(target, column));
+        if column.key.is_some() {
+            key.col(column.name.clone());
+        }
     }
-    if slots.iter().any(|slot| slot.key.is_some()) {
+    if columns.iter().any(|column| column.key.is_some()) {
         create.primary_key(&mut key);
     }
     create.to_string(builder)
@@ -319,8 +379,8 @@ pub(in crate::dialect) fn create_table(
 pub(in crate::dialect) fn add_column(
     target: &dyn TargetSchema,
     table: &TableName,
-    slot: &TargetColumn,
+    column: &TargetColumn,
     builder: impl SchemaBuilder,
 ) -> String {
-    Table::alter().table(table_ref(table)).add_column(column_def(target, slot)).to_string(builder)
+    Table::alter().table(table_ref(table)).add_column(column_def(target, column)).to_string(builder)
 }

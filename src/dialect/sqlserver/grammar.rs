@@ -133,7 +133,7 @@ fn exercise(source: &mut SqlServer, table: &Table) {
     for right in ["SELECT".to_owned(), format!("SELECT ({column}, {column})")] {
         source.execute(&format!("GRANT {right} ON {on} TO {role}; REVOKE {right} ON {on} FROM {role}")).unwrap();
     }
-    crate::destination::database::exercise(source, table);
+    crate::destination::database::exercise(source, table, crate::verify::compare::exercise);
 }
 
 #[test]
