@@ -1,3 +1,5 @@
+//! Shows pending changes without consuming them.
+
 use std::io::{self, Write};
 
 use anyhow::{Result, bail};
@@ -6,10 +8,10 @@ use crate::bookkeeping::{Capture, Format};
 use crate::capture::{self, CaptureHealth, Restrictions};
 use crate::dialect::Source;
 use crate::drain::DEFAULT_BATCH_SIZE;
-use crate::drain::commit::pipeline::Closed;
-use crate::drain::read::change_reader::{ChangeReader, Treatment};
-use crate::drain::read::table_state::TableState;
-use crate::drain::transform::batch_builder::{BatchBuilder, BatchSink, PendingBatch};
+use crate::drain::read::change_reader::ChangeReader;
+use crate::drain::table_state::TableState;
+use crate::drain::transform::batch_builder::BatchBuilder;
+use crate::drain::transform::sink::{BatchSink, Flow, Halt, PendingBatch, until_closed};
 use crate::format::Format::Jsonl;
 use crate::format::jsonl;
 
@@ -40,16 +42,13 @@ pub fn peek(
 
     let mut printer = Printer { out, written: 0, limit };
     let mut builder = BatchBuilder::new(&mut printer, limit.min(DEFAULT_BATCH_SIZE));
-    let read = cuts.iter_mut().try_for_each(|(cut, state)| {
+    let read = cuts.iter_mut().try_for_each(|(cuts, state)| {
+        // Changes are shown even if a snapshot would replace them.
         state.position.scan = None;
-        ChangeReader { source, builder: &mut builder, state, audit: None, treatment: Treatment::Deliver }
-            .cuts(cut)
-            .map(drop)
+        ChangeReader { source, builder: &mut builder, state, audit: None }.read(cuts).map(drop)
     });
-    match read.and_then(|()| builder.flush()) {
-        Err(error) if !error.is::<Closed>() => Err(error),
-        _ => Ok(printer.written),
-    }
+    until_closed(read.and_then(|()| builder.flush()))?;
+    Ok(printer.written)
 }
 
 struct Printer<'a> {
@@ -59,15 +58,15 @@ struct Printer<'a> {
 }
 
 impl BatchSink for Printer<'_> {
-    fn send(&mut self, mut pending: PendingBatch) -> Result<()> {
+    fn send(&mut self, mut pending: PendingBatch) -> Flow<()> {
         for mut part in std::mem::take(&mut pending.batch.parts) {
             part.events.truncate(self.limit - self.written);
             match jsonl::write_part(Jsonl, &pending.batch, &part, self.written as u64 + 1, self.out) {
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Err(Closed.into()),
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Err(Halt::SinkClosed),
                 result => result?,
             }
             self.written += part.events.len();
         }
-        if self.written < self.limit { Ok(()) } else { Err(Closed.into()) }
+        if self.written < self.limit { Ok(()) } else { Err(Halt::SinkClosed) }
     }
 }

@@ -1,242 +1,273 @@
-//! What a drain does on one set of connections.
+//! The main loop of a drain, on one set of connections.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 
+use super::commit::committer::BatchCommitter;
+use super::commit::pipeline::Pipeline;
+use super::pass::rounds::{MOST_RESENDS, Pass, PassReport, Scope};
+use super::pass::watch::{Wake, Watch};
+use super::start::{enrol, recovery};
+use super::transform::batch_builder::BatchBuilder;
+use super::transform::sink::Halt;
+use super::{Options, Progress, Summary};
 use crate::bookkeeping::{Capture, Consumer, Format, Outcome, Run};
 use crate::capture::{self, Restrictions};
 use crate::destination::{Destination, Origin};
 use crate::dialect::{Address, Source};
-use crate::drain::commit::committer::BatchCommitter;
-use crate::drain::commit::pipeline::{Closed, Pipeline};
-use crate::drain::pass::{MOST_RESENDS, Pass};
-use crate::drain::read::watch::{Wake, Watch};
-use crate::drain::start::{enrol, recovery};
-use crate::drain::transform::batch_builder::BatchBuilder;
-use crate::drain::{Options, Progress, Summary};
 use crate::fault::{self, Passing};
 
-/// How often a drain that follows looks at every table's health, and how often it logs what it has delivered.
+/// How often a drain that follows checks the health of every table, unless that is slow.
 const FULL_PASS_EVERY: Duration = Duration::from_secs(30);
+
+/// How often a drain that follows logs a run, if it has delivered anything.
 const LOG_EVERY: Duration = Duration::from_secs(60);
 
-/// After a pass of this many events, a drain that follows lets changes gather, as a pass costs the source too.
+/// After a pass of this many events, a drain that follows lets changes gather, since each pass costs the source too.
 const BUSY_PASS: u64 = 20;
 
-/// The least time between passes where the source has one writer at a time. There each of a pass's two write
-/// transactions fails any transaction of the application's that has read, and writes next.
+/// The least time between passes where the source has one writer at a time. A pass writes twice, and each write fails
+/// any transaction of the application's that has read and is about to write.
 const ONE_WRITER_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(crate) struct DrainSession<'a> {
+/// Connects and drains, until the work is done or a failure ends the session. Adds what it delivers to `total`.
+pub(super) fn run(
+    address: &Address,
+    destination: &mut dyn Destination,
+    options: &Options,
+    total: &mut Summary,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<()> {
+    let connect = || {
+        let mut source = address.connect()?;
+        source.limit_silence(options.timeout);
+        anyhow::Ok(source)
+    };
+    let unlogged_since = Utc::now();
+    let state_store = &mut *connect()?;
+    let format = Format::require(state_store)?;
+    Consumer::exclude_drains(state_store, &options.consumer)?;
+    let captures = Capture::load(state_store, None)?;
+    for warning in capture::outdated::warnings(state_store, &format, &captures) {
+        progress(Progress::Warning(warning));
+    }
+    let source = &mut *connect()?;
+    let restrictions = Restrictions::resolve(source, &options.declared)?;
+    let origin = Origin::new(address, state_store, format.source_id, &options.consumer)?;
+    let (consumer, enrolment) = enrol::consumer(state_store, destination, origin, options, progress)?;
+    let is_new = enrolment.origin.first;
+    let mut committer =
+        BatchCommitter::new(state_store, destination, consumer, options.batch_size, address.has_one_writer())?;
+    let mut scope = Scope { consumer: options.consumer.clone(), restrictions, ..Scope::default() };
+
+    let recovered = recovery::recover(source, &mut committer, enrolment, options, &mut scope, progress);
+    let mut session = DrainSession {
+        source,
+        committer,
+        options,
+        progress,
+        scope,
+        total,
+        unlogged: Summary::default(),
+        unlogged_since,
+    };
+    let result = recovered.and_then(|()| session.make_passes());
+    session.end(result, is_new)
+}
+
+struct DrainSession<'a> {
+    /// The connection that reads. The committer has the one that writes.
     source: &'a mut dyn Source,
     committer: BatchCommitter<'a>,
     options: &'a Options,
     progress: &'a mut dyn FnMut(Progress<'_>),
-    /// The captures to drain.
-    wanted: Vec<i64>,
-    restrictions: Restrictions,
-    /// What has happened since the last run was logged, and when that began.
+    scope: Scope,
+    total: &'a mut Summary,
+    /// What has happened since the last run was logged.
     unlogged: Summary,
-    since: DateTime<Utc>,
+    unlogged_since: DateTime<Utc>,
 }
 
 impl DrainSession<'_> {
-    pub fn work(
-        address: &Address,
-        destination: &mut dyn Destination,
-        options: &Options,
-        total: &mut Summary,
-        progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<()> {
-        let connect = || address.connect().map(|mut source| (source.limit_silence(options.timeout), source).1);
-        let (since, mut state_store) = (Utc::now(), connect()?);
-        let format = Format::require(&mut *state_store)?;
-        Consumer::exclude_drains(&mut *state_store, &options.consumer)?;
-        let captures = Capture::load(&mut *state_store, None)?;
-        for warning in capture::outdated::warnings(&*state_store, &format, &captures) {
-            progress(Progress::Warning(warning));
-        }
-        let mut source = connect()?;
-        let restrictions = Restrictions::resolve(&mut *source, &options.declared)?;
-        let origin = Origin::new(address, &mut *state_store, format.source_id, &options.consumer)?;
-        let (consumer, enrolment) = enrol::consumer(&mut *state_store, destination, origin, options, progress)?;
-        let committer = BatchCommitter::new(
-            &mut *state_store,
-            destination,
-            consumer,
-            options.batch_size,
-            address.has_one_writer(),
-        )?;
-        let (wanted, unlogged, is_new) = (Vec::new(), Summary::default(), enrolment.origin.first);
-        let mut shift =
-            DrainSession { source: &mut *source, committer, options, progress, wanted, restrictions, unlogged, since };
-
-        let worked = recovery::recover(
-            shift.source,
-            &mut shift.committer,
-            enrolment,
-            options,
-            &shift.restrictions,
-            shift.progress,
-        )
-        .and_then(|()| shift.passes(total));
-        if worked.is_err() {
-            let rest = std::mem::take(&mut shift.committer.summary);
-            shift.count(&rest, total);
-        }
-        let refused = match &worked {
-            Ok(()) => !total.attention.is_empty(),
-            Err(error) => Passing::of(error).is_none(),
-        };
-        // A consumer that cannot be removed is logged like any other, so that `status` shows it.
-        if is_new && refused && total.batches == 0 && shift.withdraw().unwrap_or(false) {
-            return worked;
-        }
-        match shift.log(worked.as_ref().err()) {
-            Err(error) if worked.is_ok() && !Passing::is_busy(&error) => Err(error),
-            _ => worked,
-        }
-    }
-
-    fn passes(&mut self, total: &mut Summary) -> Result<()> {
-        let (mut watch, mut full_pass_due, mut logged) = (None::<Watch>, Instant::now(), Instant::now());
-        for number in 0_u64.. {
-            let (started, troubles) = (Instant::now(), (total.attention.clone(), total.unfinished.clone()));
+    /// A *full* pass looks at every table. Between those, a drain that follows looks only at the tables with changes.
+    fn make_passes(&mut self) -> Result<()> {
+        let mut watch: Option<Watch> = None;
+        let mut full_pass_due = Instant::now();
+        let mut last_logged = Instant::now();
+        let mut is_first = true;
+        loop {
+            let started = Instant::now();
             if watch.is_none() {
-                if number > 0 {
-                    // With no change to deliver, nothing else would notice that the source was restored in place.
-                    self.committer.consumer.ensure_held(self.committer.state_store)?;
-                }
-                self.wanted = enrol::tables(&mut self.committer, self.options, (number == 0).then_some(self.progress))?;
-                // Read after the tables, so that it covers any that was installed meanwhile.
-                self.restrictions = Restrictions::resolve(self.source, &self.options.declared)?;
+                self.refresh_scope(is_first)?;
             }
-            let mut pass = self.pass(watch.as_ref())?;
-            let mut whole = !pass.cut_short && watch.as_ref().is_none_or(|watch| watch.whole);
-            // A copy's columns may change again while it is being sent.
-            for _ in 0..MOST_RESENDS {
-                if !whole || !enrol::resend_what_is_wanted(&mut self.committer, &self.wanted, self.progress)? {
-                    break;
-                }
-                pass.absorb(&self.pass(None)?);
-                whole = pass.is_complete();
-            }
+            let mut pass = self.pass_and_resends(watch.as_ref())?;
             if watch.is_some() {
-                pass.attention.extend(troubles.0.clone());
-                pass.unfinished.extend(troubles.1.clone());
+                // The tables in trouble were left out, and are in trouble still.
+                pass.attention.extend(self.total.attention.clone());
+                pass.unfinished.extend(self.total.unfinished.clone());
             }
-            self.count(&pass, total);
-            let troubled = (&pass.attention, &pass.unfinished) != (&troubles.0, &troubles.1);
-            let is_news = number == 0 || troubled || !pass.gaps.is_empty();
-            let logs = self.options.follow && (is_news || (self.unlogged.batches > 0 && logged.elapsed() >= LOG_EVERY));
-            if number == 0 || logs {
-                let stragglers = capture::stragglers(self.source, &self.options.consumer).unwrap_or_default();
-                stragglers.into_iter().for_each(|note| (self.progress)(Progress::Note(note)));
+            let troubles_changed = pass.attention != self.total.attention || pass.unfinished != self.total.unfinished;
+            self.count(&pass);
+
+            let has_news = is_first || troubles_changed || !pass.gaps.is_empty();
+            let is_log_due = self.unlogged.batches > 0 && last_logged.elapsed() >= LOG_EVERY;
+            let logs = self.options.follow && (has_news || is_log_due);
+            if is_first || logs {
+                self.name_stragglers();
             }
             if !self.options.follow || pass.cut_short {
-                break;
-            } else if logs {
+                return Ok(());
+            }
+            if logs {
                 (self.progress)(Progress::Followed(&self.unlogged));
-                logged = self.log(None).map(|()| Instant::now())?;
+                self.log(None)?;
+                last_logged = Instant::now();
             }
 
             if watch.is_none() {
-                full_pass_due =
-                    Instant::now() + FULL_PASS_EVERY.max(started.elapsed().min(Duration::from_secs(3)) * 100);
+                // Full passes take at most a hundredth of the time, but come at least every five minutes.
+                let cost = started.elapsed().min(Duration::from_secs(3));
+                full_pass_due = Instant::now() + FULL_PASS_EVERY.max(cost * 100);
             }
             let mut watching = match watch.take() {
-                Some(watch) if !troubled => watch,
-                _ => Watch::new(self.source, &self.options.consumer, &self.wanted, &pass)?,
+                Some(watch) if !troubles_changed => watch,
+                _ => Watch::new(self.source, &self.options.consumer, &self.scope.captures, &pass)?,
             };
-            let gathering = if self.committer.one_writer {
-                ONE_WRITER_INTERVAL
-            } else if pass.events() >= BUSY_PASS {
-                (started.elapsed() * 4).min(Duration::from_secs(1))
-            } else {
-                Duration::ZERO
-            };
-            let interval = self
-                .options
-                .interval
-                .unwrap_or(self.committer.destination.interval().max(gathering).max(watching.rest));
-            self.options.sleep(interval.saturating_sub(started.elapsed()));
+            self.options.sleep(self.interval(&pass, started.elapsed(), &watching).saturating_sub(started.elapsed()));
             match watching.wait(self.source, self.options, full_pass_due)? {
                 Wake::Changes => watch = Some(watching),
                 Wake::FullPass => {}
-                Wake::Stop => break,
+                Wake::Stop => return Ok(()),
             }
+            is_first = false;
         }
+    }
+
+    /// Finds the tables to drain, which may have been installed or uninstalled since the last full pass.
+    fn refresh_scope(&mut self, is_first: bool) -> Result<()> {
+        if !is_first {
+            // With no change to deliver, nothing else would notice that the source was restored in place.
+            self.committer.consumer.ensure_held(self.committer.state_store)?;
+        }
+        self.scope.captures = enrol::tables(&mut self.committer, self.options, is_first.then_some(self.progress))?;
+        // Read after the tables, so that it covers any that was installed meanwhile.
+        self.scope.restrictions = Restrictions::resolve(self.source, &self.options.declared)?;
         Ok(())
     }
 
-    /// With a `watch`, it begins with only the tables that have changes.
-    fn pass(&mut self, watch: Option<&Watch>) -> Result<Summary> {
-        let Self { source, committer, options, progress, wanted, restrictions, .. } = self;
-        let (started, piece_size) = (Instant::now(), committer.piece_size());
-        committer.begin_pass();
-        let mut gaps = Vec::new();
-        let (read, waited) = Pipeline::run(committer, options, |pipeline| {
-            Pass::new(
-                *source,
-                BatchBuilder::new(pipeline, piece_size),
-                &options.consumer,
-                wanted,
-                restrictions,
-                *progress,
-            )
-            .run(watch, &mut gaps)
-        })?;
-        let mut summary = std::mem::take(&mut committer.summary);
-        summary.gaps = gaps;
-        summary.seconds.reading = started.elapsed().saturating_sub(waited).as_secs_f64();
-        match read {
-            Ok((attention, unfinished, upkeep)) => {
-                source.maintain(&upkeep).inspect_err(|_| committer.summary = summary.clone())?;
-                summary.attention.extend(attention);
-                summary.unfinished = unfinished;
+    /// Makes a pass, and then further ones for the tables that the destination wants sent again.
+    fn pass_and_resends(&mut self, watch: Option<&Watch>) -> Result<Summary> {
+        let mut summary = self.pass(watch)?;
+        let mut may_go_on = !summary.cut_short && watch.is_none_or(|watch| watch.covers_every_table);
+        // A copy's columns may change again while it is being sent.
+        for _ in 0..MOST_RESENDS {
+            if !may_go_on || !enrol::request_wanted_resends(&mut self.committer, &mut self.scope)? {
+                break;
             }
-            Err(error) if error.is::<Closed>() => summary.cut_short = true,
-            Err(error) => {
-                committer.summary = summary;
-                return Err(error);
-            }
-        }
-        if !summary.cut_short {
-            let remarks = committer.destination.end_pass().inspect_err(|_| committer.summary = summary.clone())?;
-            remarks.warnings.into_iter().for_each(|warning| progress(Progress::Warning(warning)));
-            summary.attention.extend(remarks.rejected.into_iter().map(|rejected| (rejected.table, rejected.reason)));
+            summary.absorb(&self.pass(None)?);
+            may_go_on = summary.is_complete();
         }
         Ok(summary)
     }
 
-    /// Removes a new consumer that has received nothing, so that it holds no backlog.
-    fn withdraw(&mut self) -> Result<bool> {
-        let withdrawn = capture::withdraw(self.committer.state_store, &self.committer.consumer)?;
-        if withdrawn {
-            let name = &self.options.consumer;
-            (self.progress)(Progress::Note(format!("nothing was delivered, so the new consumer {name} was not kept")));
+    /// If it fails, the committer's summary keeps what was delivered.
+    fn pass(&mut self, watch: Option<&Watch>) -> Result<Summary> {
+        let Self { source, committer, options, progress, scope, .. } = self;
+        let piece_size = committer.piece_size();
+        let mut report = PassReport::default();
+        committer.begin_pass();
+        let (read, reading) = Pipeline::run(committer, options, |pipeline| {
+            Pass::new(*source, BatchBuilder::new(pipeline, piece_size), scope, *progress, &mut report).run(watch)
+        })?;
+        let summary = &mut committer.summary;
+        summary.gaps = report.gaps;
+        summary.seconds.reading = reading.as_secs_f64();
+        match read {
+            Ok(()) => {
+                summary.attention.extend(report.attention);
+                summary.unfinished = report.unfinished;
+                let remarks = committer.destination.end_pass()?;
+                remarks.warnings.into_iter().for_each(|warning| progress(Progress::Warning(warning)));
+                summary
+                    .attention
+                    .extend(remarks.rejected.into_iter().map(|rejected| (rejected.table, rejected.reason)));
+                source.maintain(&report.upkeep.into_values().flatten().collect::<Vec<_>>())?;
+                scope.resend_reasons.clear();
+            }
+            Err(Halt::SinkClosed) => summary.cut_short = true,
+            Err(Halt::Failed(error)) => return Err(error),
         }
-        Ok(withdrawn)
+        Ok(std::mem::take(summary))
     }
 
-    fn count(&mut self, pass: &Summary, total: &mut Summary) {
+    /// The least time from the start of a `pass`, which `took` so long, to the start of the next.
+    fn interval(&self, pass: &Summary, took: Duration, watch: &Watch) -> Duration {
+        let gathering = if self.committer.one_writer {
+            ONE_WRITER_INTERVAL
+        } else if pass.events() >= BUSY_PASS {
+            (took * 4).min(Duration::from_secs(1))
+        } else {
+            Duration::ZERO
+        };
+        self.options.interval.unwrap_or(self.committer.destination.interval().max(gathering).max(watch.least_interval))
+    }
+
+    /// Tells of other consumers that have long held the backlog.
+    fn name_stragglers(&mut self) {
+        for note in capture::stragglers(self.source, &self.options.consumer).unwrap_or_default() {
+            (self.progress)(Progress::Note(note));
+        }
+    }
+
+    fn count(&mut self, pass: &Summary) {
         self.unlogged.absorb(pass);
-        total.absorb(pass);
+        self.total.absorb(pass);
+    }
+
+    /// Logs the last run. A new consumer that was refused before it received anything is removed instead, so that it
+    /// holds no backlog.
+    fn end(mut self, result: Result<()>, is_new: bool) -> Result<()> {
+        if result.is_err() {
+            let rest = std::mem::take(&mut self.committer.summary);
+            self.count(&rest);
+        }
+        let was_refused = match &result {
+            Ok(()) => !self.total.attention.is_empty(),
+            Err(error) => Passing::of(error).is_none(),
+        };
+        // If the removal fails, the run is logged as usual, so that `status` shows the consumer.
+        if is_new
+            && was_refused
+            && self.total.batches == 0
+            && capture::withdraw(self.committer.state_store, &self.committer.consumer).unwrap_or(false)
+        {
+            let name = &self.options.consumer;
+            (self.progress)(Progress::Note(format!(
+                "nothing was delivered, so the new consumer \"{name}\" was not kept"
+            )));
+            return result;
+        }
+        match self.log(result.as_ref().err()) {
+            Err(error) if result.is_ok() && !Passing::is_busy(&error) => Err(error),
+            _ => result,
+        }
     }
 
     fn log(&mut self, error: Option<&anyhow::Error>) -> Result<()> {
-        let (summary, ended) = (std::mem::take(&mut self.unlogged), Utc::now());
-        (self.unlogged.attention, self.unlogged.unfinished) = (summary.attention.clone(), summary.unfinished.clone());
+        let summary = std::mem::take(&mut self.unlogged);
+        self.unlogged.attention = summary.attention.clone();
+        self.unlogged.unfinished = summary.unfinished.clone();
         let outcome = match error {
             Some(_) => Outcome::Failed,
             None if summary.cut_short || !summary.unfinished.is_empty() => Outcome::Unfinished,
             None if summary.attention.is_empty() => Outcome::Complete,
             None => Outcome::Attention,
         };
+        let ended = Utc::now();
         let run = Run {
-            started: std::mem::replace(&mut self.since, ended),
+            started: std::mem::replace(&mut self.unlogged_since, ended),
             ended,
             outcome,
             error: error.map(|error| format!("{:.500}", fault::masked(&format!("{error:#}")))),

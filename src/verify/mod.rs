@@ -13,12 +13,12 @@ use crate::bookkeeping::{Capture, Consumer, Format, Subscription};
 use crate::capture::{self, CaptureHealth, Declared, Restrictions};
 use crate::destination::{Database, Origin};
 use crate::dialect::{Address, Source};
-use crate::drain::read::change_reader::{ChangeReader, Treatment};
-use crate::drain::read::fetch_size::FetchSize;
-use crate::drain::read::rows::Rows;
-use crate::drain::read::table_state::TableState;
+use crate::drain::read::change_reader::ChangeReader;
+use crate::drain::read::table_scan::{Output, Purpose, TableScan};
 use crate::drain::start::enrol;
-use crate::drain::transform::batch_builder::{BatchBuilder, BatchSink, PendingBatch};
+use crate::drain::table_state::TableState;
+use crate::drain::transform::batch_builder::BatchBuilder;
+use crate::drain::transform::sink::{Flow, until_closed};
 use crate::drain::{DEFAULT_BATCH_SIZE, Progress};
 use crate::fault::{Passing, usage};
 use crate::model::{Batch, TableName};
@@ -51,7 +51,7 @@ pub fn verify(
         let consumers = Consumer::load(source, None)?;
         origin.consumers = consumers.iter().map(|stored| stored.name.clone()).collect();
         let stored = consumers.iter().find(|stored| stored.name == *consumer);
-        stored.map_or(Ok(()), |stored| enrol::check_tie(stored, copy, &origin))?;
+        stored.map_or(Ok(()), |stored| enrol::ensure_own_destination(stored, copy, &origin))?;
         (captures, own) = (Capture::load(source, None)?, Subscription::of(source, consumer)?);
     }
     let restrictions = &Restrictions::resolve(source, &request.declared)?;
@@ -68,9 +68,9 @@ pub fn verify(
             usage("no table is captured or copied yet; name the tables to verify, or '*' for all")
         );
     }
-    let healths = CaptureHealth::check(source, captures)?.into_iter();
+    let checked = CaptureHealth::check(source, captures)?.into_iter();
     let found: HashMap<_, _> =
-        healths.map(|health| (health.capture.name().clone(), (health.capture.id, health.attention()))).collect();
+        checked.map(|health| (health.capture.name().clone(), (health.capture.id, health.attention()))).collect();
     for name in &names {
         let result = match found.get(name) {
             Some((_, Some(reason))) => Err(anyhow!("{reason}")),
@@ -100,45 +100,34 @@ struct Verifier<'a> {
     progress: &'a mut dyn FnMut(Progress<'_>),
 }
 
-impl<F: FnMut(&Batch) -> Result<()>> BatchSink for F {
-    fn send(&mut self, pending: PendingBatch) -> Result<()> {
-        self(&pending.batch)
-    }
-}
-
 impl Verifier<'_> {
     fn verify(&mut self, copy: &mut Database, repair: bool) -> Result<Differences> {
-        let mut state = self.settled_tap()?;
+        let mut state = self.settled_state()?;
         state.start_over(false);
         let (stream, now) = (state.stream(), self.source.now()?);
         copy.check(&stream, repair, now, &mut |check| {
             state.start_over(false);
-            self.rows(&mut state, check)?;
+            until_closed(self.read_rows(&mut state, check))?;
             if self.capture.is_none() {
                 return Ok(());
             }
             self.source.open_view(&[])?;
-            let mut state = self.settled_tap()?;
+            let mut state = self.settled_state()?;
             ensure!(state.stream() == stream, Passing::Busy("its columns changed meanwhile; verify again".into()));
             let cut = state.cut(self.source, None)?;
             self.source.close_view()?;
             let mut sink = |batch: &Batch| check.pending(batch);
             let builder = &mut BatchBuilder::new(&mut sink, DEFAULT_BATCH_SIZE);
-            let resend_reason = ChangeReader {
-                source: self.source,
-                builder,
-                state: &mut state,
-                audit: None,
-                treatment: Treatment::Deliver,
-            }
-            .cuts(&cut)?;
-            ensure!(resend_reason.is_none(), unsettled());
-            builder.flush()
+            let mut reader = ChangeReader { source: self.source, builder, state: &mut state, audit: None };
+            until_closed(reader.read(&cut).and_then(|resend_reason| match resend_reason {
+                Some(_) => Err(unsettled().into()),
+                None => builder.flush(),
+            }))
         })
     }
 
     /// Fails if the next drain would do more than deliver the table's changes.
-    fn settled_tap(&mut self) -> Result<TableState> {
+    fn settled_state(&mut self) -> Result<TableState> {
         let Some(id) = self.capture else {
             let health = CaptureHealth::uncaptured(self.source, self.name, self.restrictions)?;
             return Ok(TableState::new(self.source, health, None, None));
@@ -148,38 +137,31 @@ impl Verifier<'_> {
         if let Some(reason) = self.restrictions.breach(&state.health).or(state.health.attention()) {
             bail!(reason);
         }
-        let due = state.position.scan.is_some() || state.resend_requested() || state.break_with_the_past().is_some();
+        let due = state.position.scan.is_some() || state.resend_requested() || state.reason_to_start_over().is_some();
         ensure!(!due, unsettled());
         Ok(state)
     }
 
-    fn rows(&mut self, state: &mut TableState, check: &mut Check<'_>) -> Result<()> {
+    /// Hands all rows of the table to `check`, as a snapshot would send them.
+    fn read_rows(&mut self, state: &mut TableState, check: &mut Check<'_>) -> Flow<()> {
         // Where the engine numbers its rows, a key that moves may be met again.
         let unique = state.chunk_key.as_ref().is_none_or(|chunk_key| !chunk_key.is_empty());
         let mut sink = |batch: &Batch| check.rows(batch, unique);
-        let (builder, estimate) =
-            (&mut BatchBuilder::new(&mut sink, DEFAULT_BATCH_SIZE), self.source.estimate(state.table())?);
-        let (health, mut fetch_size, mut read) = (state.health.clone(), FetchSize::FIRST, 0);
-        let mut take = |state: &mut TableState, rows: &Rows| {
-            read += rows.chunk.rows.len() as u64;
-            let estimate = if rows.last { read } else { estimate.max(read + 1) };
-            (self.progress)(Progress::Scanning { table: self.name, sending: false, rows: read, estimate });
-            rows.send(state, builder, true)
-        };
-        while let Some(after) = state.position.scan.as_ref().map(|scan| scan.after.clone()) {
+        let output =
+            &mut Output { builder: &mut BatchBuilder::new(&mut sink, DEFAULT_BATCH_SIZE), progress: self.progress };
+        let mut scan = TableScan::begin(self.source, state, Purpose::Verify)?;
+        while state.position.scan.is_some() {
             self.source.open_view(std::slice::from_ref(self.name))?;
-            let Some(chunk_key) = &state.chunk_key else {
-                let first = Rows::empty(self.source, state)?;
-                Rows::all(self.source, &health, None, first, &mut |rows| take(state, rows))?;
-                self.source.close_view()?;
-                break;
-            };
-            let rows = Rows::next(self.source, state, None, (chunk_key, fetch_size.0), after.as_ref())?;
+            let chunk = scan.read_chunk(self.source, state)?;
+            if chunk.is_none() {
+                scan.read_whole(self.source, state, None, output)?;
+            }
             self.source.close_view()?;
-            fetch_size = rows.next_pace(fetch_size);
-            take(state, &rows)?;
+            if let Some(rows) = chunk {
+                scan.process(&rows, state, output)?;
+            }
         }
-        builder.flush()
+        output.builder.flush()
     }
 }
 

@@ -1,11 +1,11 @@
-//! Delivers parcels exactly once.
+//! Delivers batches exactly once.
 //!
 //! Delivering and purging cannot be one transaction. So each batch is first recorded in the source's journal,
 //! with what it covers and the destination's receipt; then the destination commits; then one transaction
 //! purges the batch and closes the entry. `recovery` settles an entry that a killed drain left open.
 //!
-//! Where the source has one writer at a time, every transaction is in the application's way. There the one that
-//! journals a batch also purges the batch before it.
+//! Where the source has one writer at a time, every transaction is in the application's way. There the
+//! transaction that journals a batch also purges the batch before it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,10 +15,10 @@ use anyhow::Result;
 
 use crate::bookkeeping::{Consumer, JournalEntry, Seconds, Subscription};
 use crate::destination::{Contested, Destination};
-use crate::dialect::{Source, Write};
+use crate::dialect::{Purger, Source, Write};
 use crate::drain::commit::digest;
-use crate::drain::commit::pipeline::beside;
-use crate::drain::transform::batch_builder::PendingBatch;
+use crate::drain::threads::beside;
+use crate::drain::transform::sink::PendingBatch;
 use crate::drain::{DEFAULT_BATCH_SIZE, Summary};
 use crate::fault::{Rejected, crash_point};
 use crate::model::{Batch, Part};
@@ -39,16 +39,30 @@ pub(crate) struct BatchCommitter<'a> {
     /// The source has one writer at a time.
     pub one_writer: bool,
     batch_size: usize,
-    pub open: Option<Open>,
+    pub staged: Option<StagedBatch>,
     /// A batch that has been delivered, and is purged while the next is staged or journalled.
     delivered: Option<JournalEntry>,
-    /// The source's clock in milliseconds, and when it was read.
+    /// The source's clock in milliseconds, and when it was read. Batch numbers start from that clock.
     clock: (i64, Instant),
 }
 
-/// A batch that is staged.
+/// Why a destination did not take a batch.
+pub(crate) enum Refusal {
+    /// It would take the batch without this table.
+    Table(Rejected),
+    Failed(anyhow::Error),
+}
+
+/// [`Destination`] says that it rejects a table with an error of the type [`Rejected`].
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().map_or_else(Self::Failed, Self::Table)
+    }
+}
+
+/// A batch that the destination has staged, and not yet committed.
 #[derive(Default)]
-pub(crate) struct Open {
+pub(crate) struct StagedBatch {
     pub entry: JournalEntry,
     /// Its last piece.
     last: Batch,
@@ -90,19 +104,19 @@ impl<'a> BatchCommitter<'a> {
             transactional: false,
             one_writer,
             batch_size: batch_size.max(1),
-            open: None,
+            staged: None,
             delivered: None,
             clock,
         })
     }
 
-    /// Gives the tables that were rejected another try, unless they are contested.
+    /// Gives rejected tables another try, unless another source or consumer writes them at the destination.
     pub fn begin_pass(&mut self) {
         self.rejected.with(|captures| *captures = self.contested.keys().copied().collect());
         self.summary.attention.extend(self.contested.values().map(|table| (table.table.clone(), table.reason.clone())));
     }
 
-    /// The most events in one parcel.
+    /// The most events that are in memory as one piece of a batch.
     pub fn piece_size(&self) -> usize {
         if self.destination.gathers() { self.batch_size.min(DEFAULT_BATCH_SIZE) } else { self.batch_size }
     }
@@ -111,10 +125,13 @@ impl<'a> BatchCommitter<'a> {
         loop {
             self.rejected.with(|captures| pending.leave_out(captures));
             pending.batch.parts.retain(|part| self.transactional || !part.events.is_empty());
-            let Err(error) = self.take(&mut pending) else { return Ok(()) };
+            let Err(refusal) = self.take(&mut pending) else { return Ok(()) };
             // A batch that has arrived need not come again. Settling it later would also clear the rejection.
             let settled = self.settle_delivered();
-            let Rejected { table, reason } = error.downcast()?;
+            let Rejected { table, reason } = match refusal {
+                Refusal::Table(rejected) => rejected,
+                Refusal::Failed(error) => return Err(error),
+            };
             settled?;
             let Some(part) = pending.batch.parts.iter().find(|part| part.stream.table == table) else {
                 return Err(Rejected { table, reason }.into());
@@ -127,40 +144,33 @@ impl<'a> BatchCommitter<'a> {
     }
 
     /// Leaves `pending` as it is if the destination rejects a table.
-    fn take(&mut self, pending: &mut PendingBatch) -> Result<()> {
-        let PendingBatch { batch, scanned, .. } = &*pending;
-        // Recovery needs a snapshot's new start to be settled before its truncate is sent.
-        let restarts = || batch.parts.iter().any(Part::restarts);
-        let joins = self.open.as_ref().is_some_and(|open| {
-            let alike = if batch.parts.is_empty() {
-                batch.consistent
-            } else {
-                scanned.is_empty() == open.entry.scanned.is_empty()
-            };
-            alike && !restarts() && open.counted.events() + batch.events() <= self.batch_size as u64
-        });
+    fn take(&mut self, pending: &mut PendingBatch) -> Result<(), Refusal> {
+        let joins = self.staged.as_ref().is_some_and(|staged| staged.can_take(pending, self.batch_size));
         if joins && self.extend(pending)? {
             return Ok(());
         }
         self.commit()?;
         if pending.batch.parts.is_empty() && (!pending.batch.consistent || self.transactional) {
-            self.close()?;
+            self.settle_all()?;
             let PendingBatch { ranges, positions, .. } = std::mem::take(pending);
-            return self.settle(&JournalEntry {
+            // With no event to deliver, only the source has anything to record.
+            return Ok(self.settle(&JournalEntry {
                 batch: self.consumer.delivered_batch,
                 ranges,
                 positions,
                 ..JournalEntry::default()
-            });
+            })?);
         }
         let now = self.clock.0 + self.clock.1.elapsed().as_millis() as i64;
         self.stage(now.max(self.consumer.last_batch + 1), pending)?;
-        if self.destination.gathers() { Ok(()) } else { self.commit() }
+        if self.destination.gathers() { Ok(()) } else { Ok(self.commit()?) }
     }
 
     /// Opens the batch `number`, with `pending` as its first piece.
-    pub fn stage(&mut self, number: i64, pending: &mut PendingBatch) -> Result<()> {
-        (pending.batch.number, pending.batch.offset, self.open) = (number, 0, None);
+    pub fn stage(&mut self, number: i64, pending: &mut PendingBatch) -> Result<(), Refusal> {
+        pending.batch.number = number;
+        pending.batch.offset = 0;
+        self.staged = None;
         let Self {
             state_store, destination, consumer, delivered, one_writer, summary: Summary { seconds, .. }, ..
         } = self;
@@ -169,13 +179,13 @@ impl<'a> BatchCommitter<'a> {
         let purge = purge.map(|entry| move || timed(purging, || settle(*state_store, consumer, &entry, &[])));
         let (purged, staged) = beside(purge, || timed(writing, || destination.stage(&pending.batch)));
         purged.transpose().and(staged)?;
-        self.open.insert(Open::default()).add(std::mem::take(pending));
+        self.staged.insert(StagedBatch::default()).add(std::mem::take(pending));
         Ok(())
     }
 
     /// Adds `pending` to the open batch, if the destination can.
-    pub fn extend(&mut self, pending: &mut PendingBatch) -> Result<bool> {
-        let Some(open) = &mut self.open else { return Ok(false) };
+    pub fn extend(&mut self, pending: &mut PendingBatch) -> Result<bool, Refusal> {
+        let Some(open) = &mut self.staged else { return Ok(false) };
         (pending.batch.number, pending.batch.offset) = (open.entry.batch, open.counted.events());
         let added = timed(&mut self.summary.seconds.writing, || self.destination.extend(&pending.batch))?;
         if added {
@@ -185,8 +195,8 @@ impl<'a> BatchCommitter<'a> {
         Ok(added)
     }
 
-    /// Settles all that it has been given.
-    pub fn close(&mut self) -> Result<()> {
+    /// Commits and purges every batch that it has been given.
+    pub fn settle_all(&mut self) -> Result<()> {
         let committed = self.commit();
         committed.and(self.settle_delivered())
     }
@@ -197,7 +207,7 @@ impl<'a> BatchCommitter<'a> {
 
     /// Journals and commits the open batch.
     fn commit(&mut self) -> Result<()> {
-        let Some(Open { mut entry, last, mut counted }) = self.open.take() else { return Ok(()) };
+        let Some(StagedBatch { mut entry, last, mut counted }) = self.staged.take() else { return Ok(()) };
         let seconds = &mut self.summary.seconds;
         entry.receipt = timed(&mut seconds.writing, || self.destination.seal(&last))?;
         crash_point("staged");
@@ -211,8 +221,8 @@ impl<'a> BatchCommitter<'a> {
         timed(&mut seconds.writing, || self.destination.commit(&last, &entry.receipt))?;
         crash_point("committed");
         drop(last);
-        (counted.batches, counted.attention) =
-            ((counted.events() > 0).into(), std::mem::take(&mut self.summary.attention));
+        counted.batches = (counted.events() > 0).into();
+        counted.attention = std::mem::take(&mut self.summary.attention);
         self.summary.absorb(&counted);
         self.delivered = Some(entry);
         Ok(())
@@ -224,7 +234,7 @@ impl<'a> BatchCommitter<'a> {
 }
 
 /// Purges a batch that its destination has, and makes the writes that come `next` in the same transaction.
-fn settle(state_store: &mut dyn Source, consumer: &mut Consumer, entry: &JournalEntry, next: &[Write]) -> Result<()> {
+fn settle(state_store: &mut dyn Purger, consumer: &mut Consumer, entry: &JournalEntry, next: &[Write]) -> Result<()> {
     let settled = Consumer { delivered_batch: entry.batch, ..consumer.clone() };
     settled.transact(state_store, |state_store| {
         Subscription::release(state_store, &settled.name, &entry.ranges)?;
@@ -236,7 +246,17 @@ fn settle(state_store: &mut dyn Source, consumer: &mut Consumer, entry: &Journal
     entry.receipt.discard()
 }
 
-impl Open {
+impl StagedBatch {
+    /// Whether `pending` may become a further piece of this batch.
+    fn can_take(&self, pending: &PendingBatch, batch_size: usize) -> bool {
+        let PendingBatch { batch, scanned, .. } = pending;
+        let same_kind =
+            if batch.parts.is_empty() { batch.consistent } else { scanned.is_empty() == self.entry.scanned.is_empty() };
+        // Recovery needs a snapshot's new start to be settled before its truncate is sent.
+        let restarts = batch.parts.iter().any(Part::restarts);
+        same_kind && !restarts && self.counted.events() + batch.events() <= batch_size as u64
+    }
+
     fn add(&mut self, pending: PendingBatch) {
         self.entry.pieces.push((pending.ranges.len(), digest::of(&pending.batch)));
         let PendingBatch { batch, ranges, positions, scanned, .. } = pending;

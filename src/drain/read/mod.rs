@@ -1,8 +1,5 @@
-//! Reads changes and rows from the source.
+//! Fetches changes and rows from the source, and hands them to `transform`.
 
 pub(crate) mod change_reader;
-pub(crate) mod fetch_size;
-pub(crate) mod rows;
-pub(crate) mod scan_progress;
-pub(crate) mod table_state;
-pub(crate) mod watch;
+mod fetch_size;
+pub(crate) mod table_scan;

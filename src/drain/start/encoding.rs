@@ -10,13 +10,6 @@ use crate::drain::Options;
 use crate::fault::usage;
 use crate::format::{Compression, Encoding, Format};
 
-/// The parts of a destination's encoding that its user did not choose, and that stay as the consumer had them.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Unchosen {
-    pub format: bool,
-    pub compression: bool,
-}
-
 /// As the command line spells it, such as `csv with gzip`.
 impl fmt::Display for Encoding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -10,12 +10,17 @@ use crate::capture;
 use crate::destination::{Destination, Findings, Origin};
 use crate::dialect::{Source, Transact};
 use crate::drain::commit::committer::BatchCommitter;
+use crate::drain::pass::rounds::Scope;
 use crate::drain::start::encoding;
 use crate::drain::{Options, Progress};
 use crate::fault::crash_point;
 
 /// Fails unless `destination` is the consumer's own.
-pub(crate) fn check_tie(consumer: &Consumer, destination: &mut dyn Destination, origin: &Origin) -> Result<()> {
+pub(crate) fn ensure_own_destination(
+    consumer: &Consumer,
+    destination: &mut dyn Destination,
+    origin: &Origin,
+) -> Result<()> {
     let Consumer { name, destination: own, .. } = consumer;
     ensure!(
         *own == destination.place() || destination.recognises(origin)?,
@@ -25,12 +30,27 @@ pub(crate) fn check_tie(consumer: &Consumer, destination: &mut dyn Destination, 
     Ok(())
 }
 
+/// What a destination says, when it is opened, of the last batch that it has.
+#[derive(Clone, Copy)]
+pub(crate) enum LastBatch {
+    /// It does not keep batch numbers.
+    Unknown,
+    /// It commits each number with its batch. Zero if it has had none.
+    Committed(i64),
+}
+
+impl LastBatch {
+    pub fn open(destination: &mut dyn Destination, origin: &Origin) -> Result<Self> {
+        Ok(destination.open(origin)?.map_or(Self::Unknown, Self::Committed))
+    }
+}
+
 /// What a drain has learned of its consumer and destination by the time that it holds the consumer.
 pub(crate) struct Enrolment {
     pub origin: Origin,
-    /// What the destination said, if it has been opened.
-    pub opened: Option<Option<i64>>,
-    /// If the destination is a directory or a bucket.
+    /// `None` if the destination has yet to be opened.
+    pub opened: Option<LastBatch>,
+    /// What was found in the destination, if it is a directory or a bucket.
     pub findings: Option<Findings>,
 }
 
@@ -53,13 +73,13 @@ pub(crate) fn consumer(
     } else if origin.first {
         captures = Capture::load(state_store, None)?;
     }
-    stored.map_or(Ok(()), |stored| check_tie(stored, destination, &origin))?;
+    stored.map_or(Ok(()), |stored| ensure_own_destination(stored, destination, &origin))?;
 
     let Holder { encoding: remembered, location, .. } = stored.map(|stored| stored.holder.clone()).unwrap_or_default();
     let mut findings =
         destination.file_store().map(|store| Findings::of(store, &origin, location.as_ref())).transpose()?;
     let encoding = encoding::settle_encoding(destination, findings.as_mut(), remembered, options)?;
-    let opened = origin.first.then(|| destination.open(&origin)).transpose()?;
+    let opened = origin.first.then(|| LastBatch::open(destination, &origin)).transpose()?;
     if origin.first {
         // A forgotten --consumer must not get the tables that the intended consumer has yet to copy.
         let tables = captures.iter().map(|capture| capture.name().clone()).collect_vec();
@@ -87,7 +107,8 @@ pub(crate) fn consumer(
     Ok((Consumer::require(state_store, name)?, Enrolment { origin, opened, findings }))
 }
 
-/// Returns the captures to drain, and tells the courier which of them the destination takes from another instead.
+/// Returns the captures to drain, and tells the committer which of them another source or consumer writes at the
+/// destination.
 pub(crate) fn tables(
     committer: &mut BatchCommitter<'_>,
     options: &Options,
@@ -129,26 +150,19 @@ pub(crate) fn tables(
     Ok(ids)
 }
 
-/// Has the tables sent again that the destination asks for. Returns whether there are any.
-pub(crate) fn resend_what_is_wanted(
-    committer: &mut BatchCommitter<'_>,
-    captures: &[i64],
-    progress: &mut dyn FnMut(Progress<'_>),
-) -> Result<bool> {
+/// Requests a resend of each table that the destination wants whole again. Returns whether there is any.
+pub(crate) fn request_wanted_resends(committer: &mut BatchCommitter<'_>, scope: &mut Scope) -> Result<bool> {
     let BatchCommitter { state_store, consumer, destination, rejected, .. } = committer;
-    let tables = destination.wanted_again();
-    if tables.is_empty() {
+    let wanted = destination.wanted_again();
+    if wanted.is_empty() {
         return Ok(false);
     }
-    let (names, mut writes) = (Capture::names(*state_store)?, Vec::new());
-    for subscription in Subscription::of(*state_store, &consumer.name)?
-        .values()
-        .filter(|own| captures.contains(&own.capture) && !rejected.contains(own.capture))
-    {
-        if let Some(table) = names.get(&subscription.capture).filter(|name| tables.contains(name)) {
-            progress(Progress::Note(format!(
-                "the copy of {table} is gone, was adopted, or cannot follow a change to its columns"
-            )));
+    let names = Capture::names(*state_store)?;
+    let mut writes = Vec::new();
+    for (id, subscription) in Subscription::of(*state_store, &consumer.name)? {
+        let is_wanted = names.get(&id).is_some_and(|name| wanted.contains(name));
+        if is_wanted && scope.captures.contains(&id) && !rejected.contains(id) {
+            scope.resend_reasons.insert(id, "its copy is gone, was adopted, or cannot follow a change to its columns");
             writes.push(subscription.request_resend(true));
         }
     }

@@ -9,24 +9,26 @@ use crate::bookkeeping::{Consumer, JournalEntry, Position, Scan, Subscription};
 use crate::capture::{CaptureHealth, Restrictions};
 use crate::destination::{Findings, Writer};
 use crate::dialect::{CutAt, Source};
-use crate::drain::commit::committer::BatchCommitter;
+use crate::drain::commit::committer::{BatchCommitter, Refusal};
 use crate::drain::commit::digest;
-use crate::drain::read::change_reader::{ChangeReader, Treatment};
-use crate::drain::read::table_state::TableState;
+use crate::drain::pass::rounds::Scope;
+use crate::drain::read::change_reader::ChangeReader;
 use crate::drain::start::enrol;
-use crate::drain::start::enrol::Enrolment;
-use crate::drain::transform::batch_builder::{BatchBuilder, BatchSink, PendingBatch};
+use crate::drain::start::enrol::{Enrolment, LastBatch};
+use crate::drain::table_state::TableState;
+use crate::drain::transform::batch_builder::BatchBuilder;
+use crate::drain::transform::sink::{Halt, PendingBatch, until_closed};
 use crate::drain::{Options, Progress};
-use crate::fault::{Rejected, crash_point};
-use crate::model::ChangeRange;
+use crate::fault::crash_point;
+use crate::model::{ChangeRange, ResendReason};
 
-/// Opens the destination, unless that has been done.
+/// Opens the destination, unless that has been done, and brings it and the source into agreement.
 pub(crate) fn recover(
     source: &mut dyn Source,
     committer: &mut BatchCommitter<'_>,
     Enrolment { origin, opened, findings }: Enrolment,
     options: &Options,
-    restrictions: &Restrictions,
+    scope: &mut Scope,
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<()> {
     let mut unsettled = committer.consumer.open_entry(committer.state_store)?;
@@ -42,27 +44,27 @@ pub(crate) fn recover(
         }
     }
     // Opening clears the staging area, so it must follow the renames above.
-    let last = opened.map_or_else(|| committer.destination.open(&origin), Ok)?;
-    committer.transactional = last.is_some();
+    let last = opened.map_or_else(|| LastBatch::open(committer.destination, &origin), Ok)?;
+    committer.transactional = matches!(last, LastBatch::Committed(_));
     if let Some(findings) = findings {
         if let Some(reason) = disagreement(&findings, committer, unsettled.as_ref()) {
             unsettled = None;
             let newest = findings.newest.max(committer.consumer.last_batch);
-            send_everything_again(committer, newest, reason, options, progress)?;
+            send_everything_again(committer, newest, reason, options, scope, progress)?;
         }
         claim(findings, committer, progress)?;
     }
     match (unsettled, last) {
-        (None, None) => Ok(()),
-        (Some(entry), None) => repeat(source, committer, entry, restrictions),
-        (Some(entry), Some(last)) if entry.batch == last => committer.settle(&entry),
-        (None, Some(last)) if last == committer.consumer.delivered_batch => Ok(()),
-        (Some(_), Some(last)) if last == committer.consumer.delivered_batch => {
+        (None, LastBatch::Unknown) => Ok(()),
+        (Some(entry), LastBatch::Unknown) => repeat(source, committer, entry, &scope.restrictions),
+        (Some(entry), LastBatch::Committed(last)) if entry.batch == last => committer.settle(&entry),
+        (None, LastBatch::Committed(last)) if last == committer.consumer.delivered_batch => Ok(()),
+        (Some(_), LastBatch::Committed(last)) if last == committer.consumer.delivered_batch => {
             committer.consumer.commit(committer.state_store, &committer.consumer.settle(&BTreeMap::new()))
         }
-        (_, Some(last)) => {
+        (_, LastBatch::Committed(last)) => {
             let reason = "the source or the copy was restored, or the copy dropped or adopted";
-            send_everything_again(committer, last, reason, options, progress)
+            send_everything_again(committer, last, reason, options, scope, progress)
         }
     }
 }
@@ -93,12 +95,14 @@ fn disagreement(
 fn send_everything_again(
     committer: &mut BatchCommitter<'_>,
     last: i64,
-    reason: &str,
+    reason: ResendReason,
     options: &Options,
+    scope: &mut Scope,
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<()> {
     // A source that was restored from before the consumer existed has no subscriptions yet.
-    enrol::tables(committer, options, None)?;
+    let captures = enrol::tables(committer, options, None)?;
+    scope.resend_reasons.extend(captures.into_iter().map(|id| (id, reason)));
     progress(Progress::Note(format!("{reason}, so every table is sent again")));
     let BatchCommitter { state_store, consumer, .. } = committer;
     let mut positions = BTreeMap::new();
@@ -144,13 +148,15 @@ fn repeat(
     let mut positions = Consumer::positions(committer.state_store, &committer.consumer.name, None)?;
     if entry.scanned.is_empty() {
         let staged = match stage_again(source, committer, &entry, &positions, restrictions) {
-            Err(error) if error.is::<Rejected>() => false,
-            staged => staged?,
+            Ok(staged) => staged,
+            Err(Refusal::Table(_)) => false,
+            Err(Refusal::Failed(error)) => return Err(error),
         };
-        if let Some(open) = committer.open.take().filter(|_| staged) {
-            committer.open.insert(open).entry = entry;
-            return committer.close();
+        if staged && let Some(batch) = &mut committer.staged {
+            batch.entry = entry;
+            return committer.settle_all();
         }
+        committer.staged = None;
     }
     let mut moved = BTreeMap::new();
     for (capture, reached) in entry.positions.into_iter().filter(|(capture, _)| entry.scanned.contains(capture)) {
@@ -171,21 +177,14 @@ fn after_unsettled_scan(stored: Option<Position>, reached: Position) -> Position
     Position { scan: Some(Scan { truncate: true, ..Scan::default() }), ..reached }
 }
 
-impl BatchSink for Vec<PendingBatch> {
-    fn send(&mut self, pending: PendingBatch) -> Result<()> {
-        self.push(pending);
-        Ok(())
-    }
-}
-
-/// Returns whether every piece came out as it was.
+/// Reads the batch's changes again, and stages them under its number. Returns whether every piece has the same events as before.
 fn stage_again(
     source: &mut dyn Source,
     committer: &mut BatchCommitter<'_>,
     entry: &JournalEntry,
     positions: &BTreeMap<i64, Position>,
     restrictions: &Restrictions,
-) -> Result<bool> {
+) -> Result<bool, Refusal> {
     let ids = entry.ranges.iter().map(|range| range.capture).unique().collect_vec();
     let mut first_positions = entry.positions.clone();
     first_positions.retain(|id, _| !positions.contains_key(id));
@@ -222,12 +221,13 @@ fn read_again(
         source.open_view(&[])?;
         let cut = source.cut(&change_table, state.acknowledged(&change_table), CutAt::Earlier(&range.committed))?;
         source.close_view()?;
-        let treatment = Treatment::of(&state.position);
-        let mut feed = ChangeReader { source, builder: &mut builder, state, audit: None, treatment };
-        if feed.range(&cut, range.after, range.through)?.is_some() {
-            return Ok(None);
+        let mut reader = ChangeReader { source, builder: &mut builder, state, audit: None };
+        match reader.read_range(&cut, range.after, range.through) {
+            Ok(None) => {}
+            Ok(Some(_)) | Err(Halt::SinkClosed) => return Ok(None),
+            Err(Halt::Failed(error)) => return Err(error),
         }
     }
-    builder.flush()?;
+    until_closed(builder.flush())?;
     Ok((pending_batches.len() < 2).then(|| pending_batches.pop().unwrap_or_default()))
 }

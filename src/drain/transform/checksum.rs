@@ -14,7 +14,7 @@ use crate::model::{Column, Event, Images, Kind, Op, Stream, Value, Values};
 /// A null, packed.
 const NULL: &[u8] = &[0];
 
-/// What some events of one stream add to a tally.
+/// What some events of one stream add to a checksum.
 pub(crate) struct Delta<'a> {
     stream: &'a Stream,
     truncated: bool,

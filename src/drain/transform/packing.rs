@@ -1,93 +1,119 @@
-//! Packs the changes of one slab, and accounts for them.
+//! Adds the changes of one page to batches, and keeps the checksums and the rows to purge in step with them.
 
 use std::sync::Arc;
 
-use anyhow::Result;
-
+use super::audit::Audit;
+use super::batch_builder::BatchBuilder;
+use super::checksum::Delta;
+use super::sink::Flow;
 use crate::dialect::ChangePage;
-use crate::drain::read::rows::Audit;
-use crate::drain::read::table_state::TableState;
-use crate::drain::transform::batch_builder::BatchBuilder;
-use crate::drain::transform::checksum::Delta;
+use crate::drain::table_state::TableState;
 use crate::model::{Change, ChangeRange, Event, Op, Stream};
 
-pub(crate) struct Packing<'a, 'p> {
-    pub builder: &'a mut BatchBuilder<'p>,
+/// The first changes of a page, in the order in which to deliver them.
+pub(crate) struct OrderedChanges {
+    /// One for each layout of the page's entries.
+    pub streams: Vec<Arc<Stream>>,
+    pub changes: Vec<Change>,
+    /// For each change, whether a batch may end with it.
+    pub may_end: Vec<bool>,
+}
+
+impl OrderedChanges {
+    /// The position of the last entry that they were made from.
+    pub fn reach(&self) -> u64 {
+        self.changes.iter().map(|change| change.reach).max().unwrap_or(0)
+    }
+}
+
+pub(crate) struct Packing<'a, 'b> {
+    pub builder: &'a mut BatchBuilder<'b>,
     pub state: &'a mut TableState,
     pub audit: Option<&'a mut Audit>,
-    /// The rows that are consumed.
+    /// The rows of the change table that are being consumed.
     pub range: ChangeRange,
 }
 
 impl Packing<'_, '_> {
-    /// `changes` are the first of the slab's, and `may_end` says after which of them a batch may end.
-    pub fn pack(
-        &mut self,
-        page: &ChangePage,
-        streams: &[Arc<Stream>],
-        changes: &[Change],
-        may_end: &[bool],
-    ) -> Result<()> {
-        let layout = |change: &Change| page.entries[change.entry].layout;
-        let scan = self.state.position.scan.clone();
-        let audited = self.audit.as_ref().is_some_and(|audit| audit.after.is_some());
+    pub fn pack(&mut self, page: &ChangePage, ordered: &OrderedChanges) -> Flow<()> {
+        let changes = &ordered.changes;
         let newest = changes.last().map(|change| page.entries[change.entry].ts);
         self.state.newest_change = self.state.newest_change.max(newest);
-        let (mut next, mut consumed, mut after) = (0, 0, self.range.after);
-        while next < changes.len() {
-            let stream = &streams[layout(&changes[next])];
-            self.builder.make_room(Some(stream), None)?;
-            let mut sent = Delta::new(stream, self.state.position.checksum.as_ref());
-            let mut found = Delta::new(stream, self.audit.as_ref().map(|audit| &audit.checksum));
-            let mut through = after;
-            let (first, filter) = (next, self.state.filter(stream)?);
-            loop {
-                let change = &changes[next];
-                through = through.max(change.reach);
-                for event in events(change, page.entries[change.entry].ts) {
-                    if scan.is_none() || change.scanned {
-                        sent.add(&event, &page.images);
-                        self.builder.sift(stream, filter.as_ref(), event, &page.images);
-                    } else if scan.as_ref().is_some_and(|scan| scan.overshot)
-                        && let Some(event) =
-                            filter.as_ref().map_or(Some(event), |filter| filter.sift(event, &page.images))
-                        && event.op == Op::Delete
-                    {
-                        self.builder.sift(stream, None, event, &page.images);
-                    }
-                    if audited && change.scanned {
-                        found.add(&event, &page.images);
-                    }
-                }
-                next += 1;
-                let Some(following) = changes.get(next) else { break };
-                let splits = following.op == Some(Op::Delete)
-                    && following.entry == changes.get(next + 1).map_or(usize::MAX, |c| c.entry);
-                let full = self.builder.is_full() || (splits && self.builder.room() == 1);
-                if may_end[next - 1] && (full || layout(following) != layout(&changes[first])) {
-                    break;
-                }
-            }
-            self.state.position.checksum.iter_mut().for_each(|checksum| sent.apply(checksum));
-            self.audit.iter_mut().for_each(|audit| found.apply(&mut audit.checksum));
-            let rows = page.entries[consumed..].partition_point(|entry| entry.at <= through);
-            self.conclude(after, through, rows);
-            (after, consumed) = (through, consumed + rows);
-            if next < changes.len() {
+        let mut next_change = 0;
+        let mut next_entry = 0;
+        let mut after = self.range.after;
+        while next_change < changes.len() {
+            let end = self.fill_batch(page, ordered, next_change)?;
+            let through = changes[next_change..end].iter().map(|change| change.reach).fold(after, u64::max);
+            let rows = page.entries[next_entry..].partition_point(|entry| entry.at <= through);
+            self.consume(after, through, rows);
+            (next_change, next_entry, after) = (end, next_entry + rows, through);
+            if end < changes.len() {
                 self.builder.flush()?;
             }
         }
         Ok(())
     }
 
+    /// Adds changes from `first` on, until the batch is full or their columns differ. Returns the index of the next.
+    fn fill_batch(&mut self, page: &ChangePage, ordered: &OrderedChanges, first: usize) -> Flow<usize> {
+        let OrderedChanges { streams, changes, may_end } = ordered;
+        let layout = |change: &Change| page.entries[change.entry].layout;
+        let stream = &streams[layout(&changes[first])];
+        self.builder.make_room_for_changes(stream)?;
+        let filter = self.state.filter(stream)?;
+        let is_snapshotting = self.state.position.scan.is_some();
+        let overshot = self.state.position.scan.as_ref().is_some_and(|scan| scan.overshot);
+        let is_auditing = self.audit.as_ref().is_some_and(|audit| audit.after.is_some());
+        let mut sent = Delta::new(stream, self.state.position.checksum.as_ref());
+        let mut audited = Delta::new(stream, self.audit.as_ref().map(|audit| &audit.checksum));
+
+        let mut next = first;
+        loop {
+            let change = &changes[next];
+            for event in events(change, page.entries[change.entry].ts) {
+                if !is_snapshotting || change.scanned {
+                    sent.add(&event, &page.images);
+                    self.builder.add(stream, filter.as_ref(), event, &page.images);
+                } else if overshot
+                    && let Some(event) = filter.as_ref().map_or(Some(event), |filter| filter.sift(event, &page.images))
+                    && event.op == Op::Delete
+                {
+                    // The consumer may have this row from a batch in doubt, and no later chunk would remove it.
+                    self.builder.add(stream, None, event, &page.images);
+                }
+                if is_auditing && change.scanned {
+                    audited.add(&event, &page.images);
+                }
+            }
+            next += 1;
+            let Some(following) = changes.get(next) else { break };
+            // A change of key is a delete and an insert, which must stay in one batch.
+            let is_key_change = following.op == Some(Op::Delete)
+                && changes.get(next + 1).is_some_and(|second| second.entry == following.entry);
+            let is_full = self.builder.is_full() || (is_key_change && self.builder.room() == 1);
+            if may_end[next - 1] && (is_full || layout(following) != layout(&changes[first])) {
+                break;
+            }
+        }
+        if let Some(checksum) = &mut self.state.position.checksum {
+            sent.apply(checksum);
+        }
+        if let Some(audit) = &mut self.audit {
+            audited.apply(&mut audit.checksum);
+        }
+        Ok(next)
+    }
+
     /// Consumes the rows with nothing to deliver.
-    pub fn discard(&mut self) -> Result<()> {
-        self.builder.make_room(None, None)?;
-        self.conclude(self.range.after, self.range.through, self.range.rows as usize);
+    pub fn discard(&mut self) -> Flow<()> {
+        self.builder.make_room()?;
+        self.consume(self.range.after, self.range.through, self.range.rows as usize);
         Ok(())
     }
 
-    fn conclude(&mut self, after: u64, through: u64, rows: usize) {
+    /// Has the open batch purge that many `rows` past `after`, up to `through`, and store the table's position.
+    fn consume(&mut self, after: u64, through: u64, rows: usize) {
         self.builder.purge(ChangeRange { capture: self.state.id(), ..self.range.part(after, through, rows as u64) });
         self.builder.advance(self.state.id(), &self.state.position);
     }

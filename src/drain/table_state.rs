@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use crate::bookkeeping::{Capture, Checksum, Consumer, Position, Scan, Subscription};
 use crate::capture::{CaptureHealth, Verdict};
-use crate::dialect::{ChangeLog, Chunk, Cut, CutAt, Inspector, Source};
+use crate::dialect::{ChangeLog, Chunk, Cut, CutAt, Inspector, Source, TableScanner};
 use crate::filter::Filter;
 use crate::model::{
     Acknowledged, CapturedSchema, ChangeTable, Column, Images, Layout, MAX_VALUE_BYTES, Span, Stream, Table, TableName,
@@ -16,7 +16,7 @@ use crate::model::{
 pub(crate) struct TableState {
     pub health: CaptureHealth,
     pub position: Position,
-    /// How the table can be read in chunks.
+    /// The columns in whose order the table is read in chunks. Without them, it is read whole.
     pub chunk_key: Option<Vec<Column>>,
     /// Two rows can have the same key for a while.
     pub loose_key: bool,
@@ -31,7 +31,7 @@ pub(crate) struct TableState {
 pub(crate) type HealthCheck = fn(&mut dyn Inspector, Vec<Capture>) -> Result<Vec<CaptureHealth>>;
 
 impl TableState {
-    /// Those of the captures `ids` that still exist. Positions that have `moved` come before the stored ones.
+    /// The state of each of the captures `ids` that still exists. A position that has `moved` overrides the stored one.
     pub fn load(
         source: &mut dyn Source,
         consumer: &str,
@@ -43,17 +43,17 @@ impl TableState {
         let mut own: HashMap<_, _> =
             subscriptions.into_iter().filter(|s| s.consumer == consumer).map(|own| (own.capture, own)).collect();
         let mut stored = Consumer::positions(source, consumer, Some(ids))?;
-        let healths = check(source, captures)?;
+        let checked = check(source, captures)?;
         let state = |health: CaptureHealth| {
             let id = health.capture.id;
             Self::new(source, health, moved.get(&id).cloned().or(stored.remove(&id)), own.remove(&id))
         };
-        Ok(healths.into_iter().map(state).collect())
+        Ok(checked.into_iter().map(state).collect())
     }
 
     /// Without a `position`, the consumer has nothing of the table yet.
     pub fn new(
-        source: &dyn Source,
+        source: &dyn TableScanner,
         mut health: CaptureHealth,
         position: Option<Position>,
         subscription: Option<Subscription>,
@@ -109,11 +109,12 @@ impl TableState {
         !matches!(self.health.verdict, Verdict::Broken(_))
     }
 
-    /// Only for a tap that is working.
+    /// Panics unless the capture [is working](Self::is_working).
     pub fn table(&self) -> &Table {
         self.health.table.as_ref().expect("a working capture has a table")
     }
 
+    /// As the table is now if the triggers follow it, and else as it was when they were made.
     pub fn captured_schema(&self) -> &CapturedSchema {
         self.health
             .wanted
@@ -139,20 +140,21 @@ impl TableState {
         };
     }
 
-    pub fn consumer_has_rows(&self) -> bool {
-        self.position.scan.as_ref().is_none_or(|scan| scan.truncate || scan.after.is_some())
+    /// Whether a new snapshot must begin with a `truncate`, because the consumer may have rows already.
+    pub fn needs_truncate(&self) -> bool {
+        self.resend_requested() || self.position.scan.as_ref().is_none_or(|scan| scan.truncate || scan.after.is_some())
     }
 
-    /// Why the consumer's rows are of no use now, if that is so.
-    pub fn break_with_the_past(&self) -> Option<&'static str> {
-        let walk_changed =
+    /// Why the table must be sent again because of how it or its settings have changed, if it must.
+    pub fn reason_to_start_over(&self) -> Option<&'static str> {
+        let cursor_is_void =
             |scan: &Scan| scan.after.is_some() && Some(&scan.chunk_key) != self.chunk_key_signature().as_ref();
         if let Some(reason) = self.reason_to_discard_changes() {
             Some(reason)
         } else if self.position.table != *self.name() {
             Some("it was renamed")
         } else if self.position.key != self.captured_schema().key
-            || self.position.scan.as_ref().is_some_and(walk_changed)
+            || self.position.scan.as_ref().is_some_and(cursor_is_void)
         {
             Some("its key has changed")
         } else {
@@ -167,11 +169,11 @@ impl TableState {
 
     fn reason_to_discard_changes(&self) -> Option<&'static str> {
         if self.position.sound_from != self.health.capture.sound_from {
-            Some("its pending changes could not be trusted")
+            Some("`rowtap install` found that its pending changes could not be trusted")
         } else if self.position.filter != self.health.settings.filter {
             Some("its filter has changed")
         } else if self.resend_requested() && !self.subscription.rejected.is_empty() {
-            Some("a resend was asked for, in place of changes that were rejected")
+            Some("the destination rejected its pending changes, and `rowtap resend` asked to pass them over")
         } else {
             None
         }
@@ -181,12 +183,13 @@ impl TableState {
         self.position.resends != self.health.capture.resends
     }
 
+    /// Whether its rows may have changed without firing a trigger.
     pub fn audit_due(&self) -> bool {
         let changed = |(name, now)| self.position.fingerprint.get(name).is_some_and(|then| then != now);
         self.position.suspect || self.position.checksum.is_none() || self.table().fingerprint.iter().any(changed)
     }
 
-    /// All that a cursor's meaning depends on.
+    /// All that the meaning of a cursor depends on: the chunk key's columns, types and collations.
     pub fn chunk_key_signature(&self) -> Option<Vec<String>> {
         let describe = |column: &Column| format!("{} {} {:?}", column.name, column.declared, column.storage.collation);
         Some(self.chunk_key.as_ref()?.iter().map(describe).collect())
@@ -206,13 +209,13 @@ impl TableState {
         capture.trusted().map(cut).collect()
     }
 
-    /// The table's rows as they are now.
+    /// The stream of the table's rows as they are now.
     pub fn stream(&self) -> Arc<Stream> {
         self.stream_of(self.captured_schema().captured().cloned().collect())
-            .expect("a shape has the columns of its key")
+            .expect("a captured schema has the columns of its key")
     }
 
-    /// The columns to read of rows that were captured with `columns`. What has been hidden since stays out.
+    /// The columns to read of rows that were captured with `columns`. Columns that have been excluded since stay out.
     pub fn layout<'a>(&self, label: Option<&String>, columns: impl Iterator<Item = (usize, &'a Column)>) -> Layout {
         let names = self.health.settings.hidden();
         let hidden_now = self.captured_schema().columns.iter().filter(|column| names.contains(&column.name));
@@ -253,7 +256,7 @@ impl TableState {
             let sizes = images.get(image).each().map(|value| value.packed().len().saturating_sub(5));
             if let Some((column, size)) = stream.columns.iter().zip(sizes).find(|(_, size)| *size > MAX_VALUE_BYTES) {
                 bail!(
-                    "column {} has a value of {size} bytes, past the limit of {} MiB; run \
+                    "column \"{}\" has a value of {size} bytes, past the limit of {} MiB; run \
                      `rowtap install --exclude-column {}`, or shrink the value and run `rowtap resend {}`",
                     column.name,
                     MAX_VALUE_BYTES >> 20,
