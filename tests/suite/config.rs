@@ -94,6 +94,7 @@ fn no_command_delivers_what_the_file_excludes(db: &mut Database) {
     db.rowtap(&format!("{repair} uncaptured")).exits(0);
     assert_eq!(copy.rows("select * from uncaptured"), ["2"]);
     db.rowtap("install t").exits(0);
+    db.asked.lock().unwrap().exclude("t.secret");
     db.conclude(&mut replay);
     assert!(replay.rows("t").all(|row| !row.contains_key("secret")));
 }

@@ -1,7 +1,7 @@
 //! Drains are killed while the application writes.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use crate::database::Database;
@@ -17,13 +17,20 @@ crate::tests! {
 
 const STEPS: [&str; 5] = ["staged", "journalled", "published-file", "committed", "purged"];
 const ACCOUNTS: u32 = 200;
+/// For each writer: about what it does while a drain runs on an idle machine.
+const TRANSACTIONS_PER_ROUND: u32 = 25;
 
 /// Moves money, so that the sum is zero in every state that the source has. Each write raises the row's version.
 /// Returns the ids of the notes that it committed.
-fn write(mut session: Session, engine: Engine, writer: u32, stop: &AtomicBool) -> Vec<u32> {
+///
+/// It waits once it has made `allowed` transactions. On a busy machine it would otherwise outrun the drains.
+fn write(mut session: Session, engine: Engine, writer: u32, allowed: &AtomicU32, stop: &AtomicBool) -> Vec<u32> {
     let mut rng = fastrand::Rng::with_seed(writer.into());
     let mut notes = Vec::new();
     for note in crate::rowtap::rounds(writer * 1_000_000).take_while(|_| !stop.load(Ordering::Relaxed)) {
+        while note % 1_000_000 >= allowed.load(Ordering::Relaxed) && !stop.load(Ordering::Relaxed) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
         let (low, amount) = (rng.u32(..ACCOUNTS - 1), rng.i32(-9..9));
         session.sql(if engine == Engine::Sqlite { "begin immediate" } else { "begin" });
         for (id, amount) in [(low, amount), (rng.u32(low + 1..ACCOUNTS), -amount)] {
@@ -54,16 +61,18 @@ pub fn torment(db: &mut Database, to: &str, rounds: usize, mut take: impl FnMut(
     db.rowtap("install accounts notes").exits(0);
     let drain = if to.starts_with("--exec") { format!("drain {to}") } else { format!("drain --to {to}") };
     let (stop, mut rng, db) = (&AtomicBool::new(false), fastrand::Rng::with_seed(7), &*db);
+    let allowed = &AtomicU32::new(0);
     let notes = std::thread::scope(|scope| {
         let writer = |writer| {
             let (session, engine) = (db.session(), db.engine);
-            scope.spawn(move || write(session, engine, writer, stop))
+            scope.spawn(move || write(session, engine, writer, allowed, stop))
         };
         let writers = [1, 2, 3].map(writer);
         let _stopper = StopOnDrop(stop);
         let mut killed = HashSet::<&&str>::new();
         for round in 0..rounds {
             db.flip_switches();
+            allowed.fetch_add(TRANSACTIONS_PER_ROUND, Ordering::Relaxed);
             let mut command = db.command(&format!(
                 "{drain} --batch-size {}",
                 rng.usize(5..25) * if rounds < 45 && round > 7 { 8 } else { 1 }
