@@ -1,4 +1,4 @@
-//! Where a database is, as people write that down.
+//! Parses a database's URL or connection string, and connects to it.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -46,7 +46,7 @@ impl Address {
             match scheme.to_ascii_lowercase().as_str() {
                 "postgres" | "postgresql" => Engine::Postgres(url(scheme, rest)?),
                 "mysql" | "mariadb" => Engine::MySql(url(scheme, rest)?),
-                _ => bail!("the URL is not of an engine that rowtap knows; {FORMS}"),
+                _ => bail!("the URL's scheme is not one that rowtap knows; {FORMS}"),
             }
         } else {
             let could_hold_a_password = text.contains(['@', '=']) && !Path::new(&text).exists();
@@ -77,13 +77,13 @@ impl Address {
         }
     }
 
-    /// Its tables are grouped in schemas within one database.
+    /// Whether the engine groups tables in schemas within one database.
     #[doc(hidden)]
     pub fn has_schemas(&self) -> bool {
         matches!(self.engine, Engine::Postgres(_) | Engine::SqlServer(_))
     }
 
-    /// It cannot have two transactions open that write.
+    /// Whether only one transaction can write at a time.
     pub(crate) fn has_one_writer(&self) -> bool {
         matches!(self.engine, Engine::Sqlite(_))
     }
@@ -92,7 +92,7 @@ impl Address {
         if let Engine::Sqlite(path) = &self.engine { Some(path) } else { None }
     }
 
-    /// On another machine, it would lead to another database.
+    /// Whether the address names this machine, and so would lead to another database on any other.
     pub(super) fn is_local(&self) -> Result<bool> {
         Ok(match &self.engine {
             Engine::Postgres(url) => {
@@ -116,7 +116,7 @@ impl Address {
         }
     }
 
-    /// Names the database for people, and tells it from others.
+    /// The engine, host, port and database, without a user or a password. It is shown in messages, and stored.
     pub fn place(&self) -> Result<String> {
         Ok(match &self.engine {
             Engine::Postgres(url) => postgres::place(&postgres::options(url, None)?),
@@ -174,7 +174,7 @@ trait EveryRole: Installer + Target {}
 
 impl<T: Installer + Target> EveryRole for T {}
 
-/// Without `jdbc:`, and without the driver that SQLAlchemy names after a plus sign.
+/// `text` without `jdbc:`, and without the driver that SQLAlchemy names after a plus sign.
 fn bare(text: &str) -> String {
     static PREFIX: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^(?i:jdbc:)?(?:(\w+)\+\w+(://))?").expect("the pattern is valid"));
@@ -182,7 +182,7 @@ fn bare(text: &str) -> String {
 }
 
 fn url(scheme: &str, rest: &str) -> Result<Url> {
-    // An @ that comes too late ends a password whose first part would be taken for a host or a database.
+    // An unescaped / or ? in a password ends the host early. Part of the password would then be shown as the host.
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let late_at = tail.split_once('@').is_some_and(|(before, _)| !(before.contains('?') && before.contains('=')));
     ensure!(!late_at, "the URL has an @ after its host; {ESCAPES}");

@@ -1,4 +1,4 @@
-//! A blocking face on a sqlx connection, for the engines that have a server.
+//! A blocking wrapper around a sqlx connection, for Postgres and MySQL.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use super::transport::Transport;
 use crate::dialect::Field;
 use crate::fault::Passing;
 
-const LOCK_WATCHER_PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_WATCHER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) type Options<DB> = <<DB as Database>::Connection as Connection>::Options;
 
@@ -37,11 +37,11 @@ pub(super) struct Driver<DB: Database> {
     pub transport: Transport,
     options: Options<DB>,
     place: String,
-    /// What has been run on this connection, and is run on any other.
+    /// The statements that set up this session. They are run again on each further connection.
     session: Vec<String>,
     /// Settings that last for one transaction, and so are sent with each. A pooler may give each to another session.
     pub prelude: String,
-    /// Goes ahead of that where a statement is a transaction of its own.
+    /// Sets the isolation level, ahead of `prelude`, for a statement that runs outside a transaction.
     pub isolation: &'static str,
     pub in_transaction: bool,
     lock_watcher: Option<LockWatcher>,
@@ -89,16 +89,16 @@ where
         }
     }
 
-    /// Has a [`LockWatcher`] run `give_way` on another connection, in place of any earlier one, until it is recalled.
+    /// Has a [`LockWatcher`] run `give_way` on another connection, until [`Self::stop_watching_locks`].
     pub fn watch_locks(&mut self, give_way: impl Fn(&mut Self) -> Result<bool> + Send + 'static) -> Result<()> {
         self.stop_watching_locks()?;
-        self.lock_watcher = Some(LockWatcher::post(self.connector(Some(LOCK_WATCHER_PATIENCE)), give_way));
+        self.lock_watcher = Some(LockWatcher::start(self.connector(Some(LOCK_WATCHER_TIMEOUT)), give_way));
         Ok(())
     }
 
-    /// If the lookout has ended this session, opens another and fails with [`Passing::Busy`].
+    /// If the watcher has ended this session, opens another and fails with [`Passing::Busy`].
     pub fn stop_watching_locks(&mut self) -> Result<()> {
-        if self.lock_watcher.take().is_some_and(LockWatcher::recall) {
+        if self.lock_watcher.take().is_some_and(LockWatcher::stop) {
             *self = self.another()?;
             bail!(Passing::Busy("rowtap stopped reading it, since another session was waiting to lock it".into()));
         }
@@ -107,7 +107,9 @@ where
 
     /// Makes settings that last for the session.
     pub fn set(&mut self, settings: &str) -> Result<()> {
-        self.execute(settings).map(|_| self.session.push(settings.to_owned()))
+        self.execute(settings)?;
+        self.session.push(settings.to_owned());
+        Ok(())
     }
 
     fn complete(&self, sql: &str) -> AssertSqlSafe<String> {
@@ -171,8 +173,8 @@ where
         ended.map(drop)
     }
 
-    /// Passes on the result of reading a stream. One that failed may have a whole table still to come, which
-    /// only a new connection can skip.
+    /// Passes on the result of streaming rows, and reconnects if that failed. The server may have the rest of a table
+    /// still to send, and only closing the connection skips it.
     pub fn after_stream(&mut self, result: Result<()>) -> Result<()> {
         if result.as_ref().is_err_and(|error| !Passing::is_unreachable(error)) {
             self.stop_watching_locks()?;

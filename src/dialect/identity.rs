@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Address;
 use crate::dialect::{Connection, Fingerprint};
 
-/// Which database a source was at one time. All but its place and its file are hashes.
+/// Which database a source was at one time. Every field but `place` and `file` is a hash.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Identity {
@@ -50,7 +50,7 @@ impl Identity {
         self.instance == now.instance || self.address() == now.address() || was_moved
     }
 
-    /// Equal for two that were reached in the same way, and that have the same lineage.
+    /// A text that is equal for two identities if they have the same address and the same lineage.
     pub fn address(&self) -> String {
         format!("{} {} {}", self.place, self.machine.as_deref().unwrap_or_default(), self.lineage)
     }

@@ -12,15 +12,19 @@ use crate::dialect::{ChangeOrder, ChangePage};
 use crate::model::{Change, ResendReason};
 use crate::model::{Entry, Images, Op, Span};
 
+/// In place of an index: there is no such change.
 const NONE: usize = usize::MAX;
+
+const UNKNOWN_ORDER: ResendReason = "an application's trigger rewrote a row, and the order of its changes is unknown";
 
 /// How many changes of one row a late change may be moved past.
 const FURTHEST: usize = 10_000;
 
 /// Moves each late change ahead of those that it happened before.
 ///
-/// `is_late` is asked about a change and the one logged before it for the same row. With `gaps_are_nesting`,
-/// a change that does not follow from that one is taken to have been interleaved with it.
+/// `is_late` is given a change, the one logged before it for the same row, and whether there is a *gap* between them:
+/// the first did not end with the row as the second began. With `gaps_are_nesting`, a gap is taken to mean that one
+/// write happened inside the other's trigger.
 pub(super) fn rechain(
     changes: &mut Vec<Change>,
     entries: &[Entry],
@@ -47,7 +51,7 @@ pub(super) fn rechain(
         let last = latest.entry((entries[change.entry].layout, change.identity)).or_insert(NONE);
         let Some(previous) = changes.get(*last).copied() else {
             if change.late {
-                return Err("an application's trigger rewrote a row, and the order of its changes is unknown");
+                return Err(UNKNOWN_ORDER);
             }
             *last = index;
             continue;
@@ -73,7 +77,7 @@ pub(super) fn rechain(
                 ahead.entry(slot).or_default().push(index);
                 continue;
             } else if !no_op_inside {
-                return Err("an application's trigger rewrote a row, and the order of its changes is unknown");
+                return Err(UNKNOWN_ORDER);
             }
         }
         earlier[index] = std::mem::replace(last, index);

@@ -10,24 +10,24 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-/// A read that ends sooner than this costs no second connection.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// The second connection is opened at the first check, so a shorter read never needs one.
+const CHECK_EVERY: Duration = Duration::from_millis(250);
 
 pub(super) struct LockWatcher {
-    recall: Sender<()>,
+    stop: Sender<()>,
     thread: JoinHandle<bool>,
 }
 
 impl LockWatcher {
     /// `give_way` ends the session that reads if another waits for it, and returns whether it did.
-    pub fn post<C>(
+    pub fn start<C>(
         connect: impl Fn() -> Result<C> + Send + 'static,
         give_way: impl Fn(&mut C) -> Result<bool> + Send + 'static,
     ) -> Self {
-        let (recall, recalled) = channel();
+        let (stop, stopped) = channel();
         let thread = std::thread::spawn(move || {
             let mut connection = None;
-            while recalled.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
+            while stopped.recv_timeout(CHECK_EVERY) == Err(RecvTimeoutError::Timeout) {
                 connection = connection.or_else(|| connect().ok());
                 match connection.as_mut().map(&give_way) {
                     Some(Ok(true)) => return true,
@@ -37,12 +37,12 @@ impl LockWatcher {
             }
             false
         });
-        Self { recall, thread }
+        Self { stop, thread }
     }
 
     /// Stops watching. Returns whether the session was ended.
-    pub fn recall(self) -> bool {
-        drop(self.recall);
+    pub fn stop(self) -> bool {
+        drop(self.stop);
         self.thread.join().unwrap_or(false)
     }
 }

@@ -148,7 +148,7 @@ fn a_stray_drain_takes_nothing(db: &mut Database) {
     db.rowtap("drain --to sqlite:copy.db").exits(0);
     db.sql("insert into t values (1)");
     for stray in ["--to -", "--to out", "--exec cat", "--to sqlite:other.db"] {
-        db.rowtap(&format!("drain {stray}")).exits(1).says("copy.db, so nothing was taken");
+        db.rowtap(&format!("drain {stray}")).exits(1).says("copy.db, and each consumer has one destination");
     }
     assert!(stored(db) == 1 && !db.path("other.db").exists() && !db.path("out").exists());
     db.rowtap("drain --to - --consumer ../x").exits(2).says("letters, digits");

@@ -13,13 +13,14 @@ pub trait ColumnTypes {
 
 /// Lists and describes tables. It changes nothing, and needs no install.
 pub trait Catalog: Connection + ColumnTypes {
-    /// Every table and view of the application's.
+    /// The application's tables and views.
     fn list(&mut self) -> Result<Vec<Listed>>;
 
-    /// Those of `names` that are tables. Takes no lock that a writer would wait for.
+    /// Describes those of `names` that are tables. Takes no lock that a writer would wait for.
     fn describe(&mut self, names: &[TableName]) -> Result<Vec<Table>>;
 
-    /// As [`Self::describe`], at a cost that does not grow with the other tables. Their facts may lag by a moment.
+    /// As [`Self::describe`], but its cost does not grow with the number of other tables. What it says of those, such
+    /// as their foreign keys to these, may be a moment old.
     fn describe_few(&mut self, names: &[TableName]) -> Result<Vec<Table>> {
         self.describe(names)
     }
@@ -33,7 +34,7 @@ pub struct Listed {
     pub name: TableName,
     /// The engine finds it without its schema.
     pub on_path: bool,
-    /// What it is, if it is no table that can have triggers.
+    /// If it cannot have triggers, what it is instead, such as "a view".
     pub unfit: Option<String>,
     /// Why `--all` and patterns pass it over, though it can be named.
     pub covered: Option<String>,

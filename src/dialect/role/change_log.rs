@@ -62,7 +62,7 @@ pub trait ChangeLog: TableScanner {
         Ok(rows.map(|rows| sql!("EXISTS (SELECT 1 FROM {rows})")).collect())
     }
 
-    /// For each change table, whether it may have a committed row that is not taken.
+    /// For each change table, whether it may have a committed row that is not acknowledged.
     fn occupied(&mut self, change_tables: &[(&ChangeTable, &Acknowledged)]) -> Result<Vec<bool>> {
         let mut answers = Vec::new();
         for group in change_tables.chunks(200) {
@@ -156,26 +156,26 @@ pub trait ChangeOrder: Send {
 
 pub struct ReadRequest<'a> {
     pub cut: &'a Cut,
-    /// One for each shape in the cut. Empty to read positions alone.
+    /// One for each set of columns among the cut's rows. If there are none, only positions are read.
     pub layouts: &'a [Layout],
     pub after: u64,
     pub through: u64,
     /// About how many rows to read, if they fit in [`CHANGE_PAGE_BYTES`].
     pub rows: usize,
-    /// How many rows to read even if they do not.
+    /// How many rows to read even if they do not fit.
     pub at_least: usize,
-    /// The walk and cursor by which to set [`Entry::scanned`].
+    /// A running snapshot's chunk key and cursor, by which to set [`Entry::scanned`].
     pub cursor: Option<(&'a [Column], &'a Cursor)>,
 }
 
 #[derive(Debug)]
 pub struct ChangePage {
-    /// By position.
+    /// In the order of their positions.
     pub entries: Vec<Entry>,
     pub images: Images,
     /// How many of the rows gave two entries.
     pub paired: usize,
-    /// Nothing that was asked for lies past it.
+    /// This is the last page of the request.
     pub last: bool,
 }
 
@@ -195,7 +195,7 @@ impl ChangePage {
 }
 
 impl ReadRequest<'_> {
-    /// The columns to read, on engines whose rows all have the change table's own shape.
+    /// The columns to read, on engines whose rows all have the change table's own columns.
     pub(in crate::dialect) fn columns(&self) -> &[(usize, Column)] {
         self.layouts.first().map_or(&[], |layout| &layout.columns)
     }

@@ -66,10 +66,10 @@ pub trait Connection: Send {
     /// Commits durably, or rolls back whatever is open.
     fn end(&mut self, commit: bool) -> Result<()>;
 
-    /// Gives the connection up for lost if the server says nothing for that long.
-    fn limit_silence(&mut self, _patience: Option<Duration>) {}
+    /// Treats the connection as lost if the server sends nothing for `timeout`.
+    fn limit_silence(&mut self, _timeout: Option<Duration>) {}
 
-    /// Something that differs after any commit, if the engine has that for next to nothing.
+    /// A value that changes with every commit, if the engine has one that is cheap to read.
     fn data_version(&mut self) -> Result<Option<String>> {
         Ok(None)
     }

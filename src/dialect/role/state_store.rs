@@ -27,7 +27,7 @@ pub trait StateStore: Connection + ColumnTypes {
 /// A column, and the values of which it must have one. `None` keeps every row.
 pub type Among = Option<(&'static str, Vec<Field>)>;
 
-/// How the stems of the tables begin that rowtap keeps in a destination.
+/// The prefix of the [stems](StateTable::stem) of the tables that rowtap keeps in a destination.
 pub const COPY_STEM: &str = "copy_";
 
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::connection::Connection;
 use crate::model::{Column, Cursor, Images, Span, Table, TableName};
 
-/// A chunk stops growing at about this size. Each costs a look at the catalog, and only one is in memory.
+/// A chunk stops growing at about this size. Each chunk costs a catalog query, and only one is in memory at a time.
 pub const CHUNK_BYTES: usize = 12 << 20;
 
 /// Reads a table in chunks. It needs only SELECT, touches none of rowtap's own tables, and holds up no write.
@@ -18,8 +18,8 @@ pub trait TableScanner: Connection {
     /// Fails with [`Passing::Busy`](crate::fault::Passing::Busy) if the view was ended to let DDL through.
     fn close_view(&mut self) -> Result<()>;
 
-    /// The columns in whose order `table` can be read in chunks. They are none if the engine numbers its rows, and
-    /// `None` means that the table must be read whole.
+    /// The columns in whose order `table` can be read in chunks. An empty list means the engine's own row numbers,
+    /// and `None` that the table must be read whole.
     fn chunk_key(&self, table: &Table, key: &[String]) -> Option<Vec<String>> {
         table.index_on(key).filter(|index| index.chunkable && index.not_null).map(|index| index.columns.clone())
     }
@@ -32,7 +32,7 @@ pub trait TableScanner: Connection {
     /// Adds the table's rows to `chunk`, calling `more` after each, until that returns false.
     fn scan(&mut self, request: &ScanRequest<'_>, chunk: &mut Chunk, more: &mut WantsMore<'_>) -> Result<()>;
 
-    /// A guess at the number of rows that costs next to nothing.
+    /// The number of rows, from statistics rather than a count.
     fn estimate(&mut self, table: &Table) -> Result<u64>;
 }
 

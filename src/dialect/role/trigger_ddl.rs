@@ -46,12 +46,14 @@ pub trait TriggerDdl: Connection {
         Ok(None)
     }
 
-    /// Lets `role` drain `change_table`, or else keep the books of a drain. SELECT on the captured table is apart.
+    /// Grants `role` what a drain needs on `change_table`, or with `None` on the bookkeeping tables. This does not include
+    /// SELECT on the captured table.
     fn grant(&self, role: &str, change_table: Option<&ChangeTable>) -> Result<Vec<String>>;
 
     /// `role` as GRANT names it.
     fn grantee(&self, role: &str) -> Sql;
 
+    /// `write` as a statement with its values in place.
     fn inline(&self, write: &Write) -> String;
 
     /// Arranges `works` so that no step holds up a writer for a second, each can be tried again after a lock
@@ -89,7 +91,7 @@ pub struct Step {
     pub locks: Vec<TableName>,
 }
 
-/// How many tables an engine with transactional DDL rewires at once. Each stays locked until all are done.
+/// How many tables get their triggers in one transaction, where DDL is transactional. Each stays locked until all are done.
 pub(in crate::dialect) const TABLES_A_TRANSACTION: usize = 25;
 
 /// Steps for an engine with transactional DDL. `lock` gives the statements that lock a step's tables, and is

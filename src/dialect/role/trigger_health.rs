@@ -12,7 +12,7 @@ pub trait TriggerCatalog: Connection {
         Ok(None)
     }
 
-    /// At least those that are `on` these tables, or else all.
+    /// rowtap's triggers `on` these tables, or on every table. Others may be returned too.
     fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>>;
 
     /// The ids of change tables whose rows came from another server, and cannot be ordered on this one.
@@ -23,7 +23,7 @@ pub trait TriggerCatalog: Connection {
     /// Fails unless this user, on this server, can install on `tables`. Returns the risks of doing so.
     fn check(&mut self, tables: &[&Table]) -> Result<Vec<String>>;
 
-    /// How any trigger on `tables` can break the application, if it can. A DBA must accept that.
+    /// Describes how the mere presence of a trigger on `tables` can break the application. A DBA must accept that risk.
     fn hazard(&mut self, _tables: &[&TableName]) -> Result<Option<String>> {
         Ok(None)
     }
@@ -61,7 +61,7 @@ pub trait TriggerReview {
 /// What a change table holds after a migration.
 #[derive(Clone, Debug, Default)]
 pub struct Logged {
-    /// Those that can be delivered, each with its place among the captured ones. A widened column has its new type.
+    /// The columns that can be delivered, each with its index among the captured ones. A widened column has its new type.
     pub columns: Vec<(usize, Column)>,
     /// Values that were logged after the migration may have been rounded to an old type.
     pub may_round: bool,
@@ -79,7 +79,7 @@ impl Logged {
 pub struct Trigger {
     pub name: String,
     pub on: TableName,
-    /// Equals its hook's state while all is well.
+    /// Whether it is enabled, in the engine's own terms. A healthy trigger still has the state that `install` gave it.
     pub state: String,
     /// Changes when the trigger is made again, altered, disabled or enabled.
     pub stamp: String,

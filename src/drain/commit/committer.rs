@@ -23,7 +23,7 @@ use crate::drain::{DEFAULT_BATCH_SIZE, Summary};
 use crate::fault::{Rejected, crash_point};
 use crate::model::{Batch, Part};
 
-/// The most events in a batch that its destination gathers, unless the user says.
+/// The default batch size for a destination that [gathers](Destination::gathers) a batch from several pieces.
 const GATHERED_BATCH_SIZE: usize = 1_000_000;
 
 pub(crate) struct BatchCommitter<'a> {
@@ -34,7 +34,7 @@ pub(crate) struct BatchCommitter<'a> {
     pub rejected: Rejections,
     /// By capture: the tables that another source or consumer writes at the destination.
     pub contested: BTreeMap<i64, Contested>,
-    /// The destination commits each batch's number, and keeps tables.
+    /// The destination is a database, which commits each batch together with its number.
     pub transactional: bool,
     /// The source has one writer at a time.
     pub one_writer: bool,
@@ -126,7 +126,7 @@ impl<'a> BatchCommitter<'a> {
             self.rejected.with(|captures| pending.leave_out(captures));
             pending.batch.parts.retain(|part| self.transactional || !part.events.is_empty());
             let Err(refusal) = self.take(&mut pending) else { return Ok(()) };
-            // A batch that has arrived need not come again. Settling it later would also clear the rejection.
+            // Purge the previous batch first: it has arrived, and purging it later would clear the rejection below.
             let settled = self.settle_delivered();
             let Rejected { table, reason } = match refusal {
                 Refusal::Table(rejected) => rejected,
@@ -143,7 +143,7 @@ impl<'a> BatchCommitter<'a> {
         }
     }
 
-    /// Leaves `pending` as it is if the destination rejects a table.
+    /// Adds `pending` to the open batch, or else opens a new one. If a table is rejected, `pending` is left unchanged.
     fn take(&mut self, pending: &mut PendingBatch) -> Result<(), Refusal> {
         let joins = self.staged.as_ref().is_some_and(|staged| staged.can_take(pending, self.batch_size));
         if joins && self.extend(pending)? {
@@ -195,7 +195,7 @@ impl<'a> BatchCommitter<'a> {
         Ok(added)
     }
 
-    /// Commits and purges every batch that it has been given.
+    /// Commits and purges the batches that are still open.
     pub fn settle_all(&mut self) -> Result<()> {
         let committed = self.commit();
         committed.and(self.settle_delivered())
@@ -252,7 +252,7 @@ impl StagedBatch {
         let PendingBatch { batch, scanned, .. } = pending;
         let same_kind =
             if batch.parts.is_empty() { batch.consistent } else { scanned.is_empty() == self.entry.scanned.is_empty() };
-        // Recovery needs a snapshot's new start to be settled before its truncate is sent.
+        // A resend begins a batch of its own, since recovery needs its start to be stored before its truncate is sent.
         let restarts = batch.parts.iter().any(Part::restarts);
         same_kind && !restarts && self.counted.events() + batch.events() <= batch_size as u64
     }

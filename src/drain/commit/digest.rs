@@ -1,6 +1,6 @@
 //! The digest of a batch's events, by which recovery knows that it has read the very same ones again.
 //!
-//! The journal stores it, so the bytes that are hashed are a stored format: if they changed, a batch in doubt would
+//! The journal stores it, so the bytes that are hashed are a stored format: if they changed, an unsettled batch would
 //! come again under a new number. They are spelled out here, and depend on no name or order in the code.
 
 use itertools::Itertools;
@@ -22,7 +22,7 @@ fn hash(batch: &Batch, header: fn(&Stream) -> String) -> u64 {
     for Part { stream, events, .. } in &batch.parts {
         hasher.update(header(stream).as_bytes());
         hasher.update(&events.iter().map(|event| op_number(event.op)).collect_vec());
-        // A part's rows lie together.
+        // A part's rows are contiguous, so they are hashed as one slice.
         let rows = || events.iter().flat_map(|event| event.before.into_iter().chain(event.after));
         if let Some((first, last)) = rows().next().zip(rows().next_back()) {
             hasher.update(batch.images.get(first.through(last)).packed());

@@ -13,13 +13,15 @@ use crate::format::{Compression, Encoding, Format};
 /// As the command line spells it, such as `csv with gzip`.
 impl fmt::Display for Encoding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let compression = self.compression.to_possible_value().filter(|_| self.compression != Compression::None);
-        let words: Vec<_> = self.format.to_possible_value().into_iter().chain(compression).collect();
-        f.write_str(&words.iter().map(|word| word.get_name()).collect::<Vec<_>>().join(" with "))
+        f.write_str(self.format.to_possible_value().ok_or(fmt::Error)?.get_name())?;
+        match self.compression {
+            Compression::None => Ok(()),
+            compression => write!(f, " with {}", compression.to_possible_value().ok_or(fmt::Error)?.get_name()),
+        }
     }
 }
 
-/// Completes the destination's encoding from the files that it has, or else from what the consumer `remembered`.
+/// Where the user chose no format or compression, takes that of the destination's files, or else the `remembered` one.
 /// Fails rather than mix two encodings in one directory.
 pub(crate) fn settle_encoding(
     destination: &mut dyn Destination,
@@ -40,8 +42,8 @@ pub(crate) fn settle_encoding(
     if let Some(findings) = findings {
         ensure!(
             options.adopt || findings.marked_encoding().is_none_or(|marked| marked == *encoding),
-            "nothing was delivered: {location} holds {before}, not {encoding}; leave --format and --compression out, \
-             or name a new directory, or give --adopt once to change them here"
+            "nothing was delivered: {location} holds {before}, not {encoding}; leave out --format and --compression, \
+             or name a new directory, or add --adopt once to switch this one to {encoding}"
         );
         findings.encoding = findings.encoding.and(Some(*encoding));
     }

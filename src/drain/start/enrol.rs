@@ -15,7 +15,7 @@ use crate::drain::start::encoding;
 use crate::drain::{Options, Progress};
 use crate::fault::crash_point;
 
-/// Fails unless `destination` is the consumer's own.
+/// Fails unless `destination` is the one that the consumer already delivers to.
 pub(crate) fn ensure_own_destination(
     consumer: &Consumer,
     destination: &mut dyn Destination,
@@ -24,8 +24,8 @@ pub(crate) fn ensure_own_destination(
     let Consumer { name, destination: own, .. } = consumer;
     ensure!(
         *own == destination.place() || destination.recognises(origin)?,
-        "the consumer {name} delivers to {own}, so nothing was taken; name another with --consumer, or start over with \
-         `rowtap drop-consumer {name}`"
+        "nothing was delivered: the consumer \"{name}\" delivers to {own}, and each consumer has one destination; \
+         for a second destination add --consumer NAME, or start over with `rowtap drop-consumer {name}`"
     );
     Ok(())
 }
@@ -45,7 +45,7 @@ impl LastBatch {
     }
 }
 
-/// What a drain has learned of its consumer and destination by the time that it holds the consumer.
+/// What a drain has learned about its destination while it registered the consumer. Recovery starts from this.
 pub(crate) struct Enrolment {
     pub origin: Origin,
     /// `None` if the destination has yet to be opened.
@@ -54,7 +54,9 @@ pub(crate) struct Enrolment {
     pub findings: Option<Findings>,
 }
 
-/// Takes the consumer over. A new one exists only once its destination is open and has not refused it.
+/// Records this drain as the consumer's holder.
+///
+/// A new consumer is stored only after its destination has opened, so that a mistyped one holds back no changes.
 pub(crate) fn consumer(
     state_store: &mut dyn Source,
     destination: &mut dyn Destination,
@@ -73,7 +75,9 @@ pub(crate) fn consumer(
     } else if origin.first {
         captures = Capture::load(state_store, None)?;
     }
-    stored.map_or(Ok(()), |stored| ensure_own_destination(stored, destination, &origin))?;
+    if let Some(stored) = stored {
+        ensure_own_destination(stored, destination, &origin)?;
+    }
 
     let Holder { encoding: remembered, location, .. } = stored.map(|stored| stored.holder.clone()).unwrap_or_default();
     let mut findings =
@@ -81,14 +85,19 @@ pub(crate) fn consumer(
     let encoding = encoding::settle_encoding(destination, findings.as_mut(), remembered, options)?;
     let opened = origin.first.then(|| LastBatch::open(destination, &origin)).transpose()?;
     if origin.first {
-        // A forgotten --consumer must not get the tables that the intended consumer has yet to copy.
+        // A user who forgot --consumer would otherwise get a second consumer, which takes tables from the first.
         let tables = captures.iter().map(|capture| capture.name().clone()).collect_vec();
         if let Some(contested) = destination.claim_tables(&tables)?.iter().find(|table| table.by_consumer) {
             bail!("nothing was delivered: {}", contested.reason);
         }
     }
 
-    let wanted = stored.map_or((!options.tables.is_empty()).then(Vec::new), |stored| stored.wanted.clone());
+    // A consumer that began with --table takes only the tables that it has named. `None` means every table.
+    let wanted = match stored {
+        Some(stored) => stored.wanted.clone(),
+        None if options.tables.is_empty() => None,
+        None => Some(Vec::new()),
+    };
     let wanted = wanted.map(|wanted| wanted.iter().chain(&options.tables).unique().cloned().collect());
     let holder = Holder { mark: format!("{:016x}", fastrand::u64(..)), encoding, location };
     let consumer =
@@ -98,11 +107,11 @@ pub(crate) fn consumer(
     crash_point("enrolled");
     if origin.first {
         progress(Progress::Note(format!(
-            "the consumer {name} now delivers to {}, and changes stay in the source until it has them",
+            "the new consumer \"{name}\" delivers to {}; changes stay in the source until it has drained them",
             consumer.destination
         )));
     } else if let Some((before, now)) = remembered.zip(encoding).filter(|(before, now)| before != now) {
-        progress(Progress::Note(format!("the consumer {name} wrote {before}, and from now on writes {now}")));
+        progress(Progress::Note(format!("the consumer \"{name}\" now writes {now}, not {before}")));
     }
     Ok((Consumer::require(state_store, name)?, Enrolment { origin, opened, findings }))
 }
@@ -143,14 +152,15 @@ pub(crate) fn tables(
     if let (Some(progress), [first, others @ ..]) = (progress, &left[..]) {
         let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
         progress(Progress::Note(format!(
-            "--table leaves out {first}{others}, whose changes stay for the consumer {0}; `rowtap drop-consumer {0} --table TABLE` lets them go",
+            "--table leaves out {first}{others}, whose changes stay in the source for the consumer \"{0}\"; if it no longer \
+             needs them, run `rowtap drop-consumer {0} --table TABLE`",
             consumer.name
         )));
     }
     Ok(ids)
 }
 
-/// Requests a resend of each table that the destination wants whole again. Returns whether there is any.
+/// Requests a resend of each table that the destination needs in full. Returns whether there is such a table.
 pub(crate) fn request_wanted_resends(committer: &mut BatchCommitter<'_>, scope: &mut Scope) -> Result<bool> {
     let BatchCommitter { state_store, consumer, destination, rejected, .. } = committer;
     let wanted = destination.wanted_again();

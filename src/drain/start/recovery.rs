@@ -69,14 +69,14 @@ pub(crate) fn recover(
     }
 }
 
-/// Why the files that a directory or bucket has had may not add up to what the source believes it delivered.
+/// Compares a directory or bucket with the source's record of what it delivered. Returns why they differ, if they do.
 fn disagreement(
     findings: &Findings,
     committer: &BatchCommitter<'_>,
     unsettled: Option<&JournalEntry>,
 ) -> Option<&'static str> {
     let Consumer { last_batch, delivered_batch, .. } = committer.consumer;
-    // A directory keeps its staging folder until the batch is purged, so a kill alone never leaves this.
+    // After a kill, the receipt would have settled a published batch. One that is still open means a restored source.
     let published =
         |entry: &JournalEntry| committer.destination.directory().is_some() && entry.batch == findings.newest;
     match findings.writer {
@@ -91,7 +91,7 @@ fn disagreement(
     }
 }
 
-/// Drops any batch in doubt, and goes on from the destination's batch `last` with a resend of each table.
+/// Abandons the journal's open entry, and requests a resend of each table. Numbers go on from the destination's `last`.
 fn send_everything_again(
     committer: &mut BatchCommitter<'_>,
     last: i64,
@@ -116,7 +116,8 @@ fn send_everything_again(
     writes.extend(Subscription::of(*state_store, &consumer.name)?.values().map(|own| own.request_resend(true)));
     let moved = Consumer { delivered_batch: last, last_batch: last.max(consumer.last_batch), ..consumer.clone() };
     // If this fails, the run log must not store the new numbers without the resend.
-    moved.commit(*state_store, &writes).map(|()| *consumer = moved)?;
+    moved.commit(*state_store, &writes)?;
+    *consumer = moved;
     crash_point("resend-recorded");
     Ok(())
 }
@@ -138,7 +139,10 @@ fn claim(findings: Findings, committer: &mut BatchCommitter<'_>, progress: &mut 
     Ok(())
 }
 
-/// Some of the batch may have arrived. The same events under the same number let the consumer drop repeats.
+/// Delivers the journal's open batch again, to a destination that cannot say whether it has it.
+///
+/// Changes come with the same numbers as before, so that the consumer can drop repeats. A snapshot's rows cannot be
+/// read again as they were, so they come in a new batch.
 fn repeat(
     source: &mut dyn Source,
     committer: &mut BatchCommitter<'_>,
@@ -165,8 +169,10 @@ fn repeat(
     committer.consumer.commit(committer.state_store, &committer.consumer.settle(&moved))
 }
 
-/// The consumer may have rows that its position does not account for. With a key, a row that comes twice does
-/// no harm, so the snapshot goes on. Otherwise it starts over with a `truncate`.
+/// The position from which a snapshot resumes, when its last batch may or may not have arrived.
+///
+/// With a key, a row that comes twice does no harm, so the snapshot goes on from the stored position. Without one, it
+/// starts over with a `truncate`.
 fn after_unsettled_scan(stored: Option<Position>, reached: Position) -> Position {
     if let Some(mut stored) = stored.filter(|stored| !stored.key.is_empty())
         && let Some(scan) = stored.scan.as_mut().filter(|scan| scan.after.is_some())

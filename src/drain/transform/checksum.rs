@@ -1,7 +1,7 @@
 //! Keeps a checksum of the rows that a consumer has.
 //!
 //! Many things hide changes from triggers, and the catalog can say only that one of them may have happened:
-//! a rebuild looks like a TRUNCATE, and a VACUUM like a migration. Sending the table again each time would be
+//! a table rebuild looks like a TRUNCATE, and a VACUUM like a migration. Sending the table again each time would be
 //! safe but costly for the consumer. Instead every delivered event updates a checksum, and a suspicion leads
 //! to an audit, which reads the table and sends it only if the two differ. Sums are kept by column, and nulls
 //! add nothing, so that dropping a column or adding an empty one is no difference.
@@ -20,7 +20,7 @@ pub(crate) struct Delta<'a> {
     truncated: bool,
     rows: i64,
     sums: Vec<u64>,
-    /// For each column, what of a value is hashed.
+    /// For each column, which bytes of a value are hashed.
     hashed: Vec<Hashed>,
     values: Vec<&'a [u8]>,
 }
@@ -35,8 +35,8 @@ enum Hashed {
 }
 
 impl Hashed {
-    /// A consumer finds a row by the text of its key, or of all its values if it has no key. When that text changes,
-    /// the table must be sent again.
+    /// Ignores what widening a column changes, except where a consumer finds a row by that text: in its key, or in any
+    /// column of a table without one. There, a change of the text must lead to a resend.
     fn of(stream: &Stream, index: usize) -> Self {
         match stream.columns[index].kind {
             _ if stream.key.is_empty() => Self::Whole,
@@ -65,7 +65,7 @@ impl Hashed {
 }
 
 impl<'a> Delta<'a> {
-    /// For adding to `checksum`.
+    /// An empty delta that hashes values in the same way as `checksum`.
     pub fn new(stream: &'a Stream, checksum: Option<&Checksum>) -> Self {
         let survives_widening = checksum.is_none_or(|checksum| checksum.survives_widening);
         let hashed = |index| if survives_widening { Hashed::of(stream, index) } else { Hashed::Whole };
@@ -102,6 +102,7 @@ impl<'a> Delta<'a> {
     }
 }
 
+/// Whether the rows that were `sent` are those that an audit `found`.
 pub(crate) fn agree(sent: &Checksum, found: &Checksum, columns: &[Column]) -> bool {
     let sum = |checksum: &Checksum, column: &Column| checksum.sums.get(&column.name).copied().unwrap_or(0);
     sent.rows == found.rows && columns.iter().all(|column| column.partial || sum(sent, column) == sum(found, column))

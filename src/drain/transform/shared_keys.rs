@@ -5,11 +5,10 @@ use itertools::Itertools;
 
 use crate::model::{Change, Entry, Images, Op, Span};
 
-/// Mends histories in which two rows had the same key for a while, as a deferred constraint allows.
+/// Replaces the changes of a key that two rows shared for a while by their net effect.
 ///
-/// A consumer keeps one row for each key, so it would lose the newcomer when the other row leaves. Such a
-/// stretch is replaced by its net effect. A row that leaves a key which its own transaction has just filled
-/// may be either of the two, so that counts as well.
+/// Say row B takes the key 1 before row A gives it up. A consumer keeps one row for each key, so A's delete would remove
+/// B. Whenever a transaction fills a key and then vacates it, the row that left may be either one, so that is netted too.
 pub fn net_shared_keys(changes: &mut Vec<Change>, entries: &[Entry], images: &Images, transactions: bool) {
     let mut histories: HashMap<(usize, usize, u128), Vec<usize>> = HashMap::default();
     let mut truncations = 0;
@@ -27,10 +26,10 @@ pub fn net_shared_keys(changes: &mut Vec<Change>, entries: &[Entry], images: &Im
         let nothing = Change { op: None, before: None, after: None, at, ..stretch[stretch.len() - 1] };
         let mut gone = stretch.iter().filter_map(|change| change.before).collect_vec();
         let mut net = vec![nothing];
-        for come in stretch.iter().filter_map(|change| change.after) {
-            match gone.iter().position(|gone| images.get(*gone) == images.get(come)) {
+        for added in stretch.iter().filter_map(|change| change.after) {
+            match gone.iter().position(|gone| images.get(*gone) == images.get(added)) {
                 Some(cancelled) => drop(gone.remove(cancelled)),
-                None => net.push(Change { op: Some(Op::Insert), after: Some(come), ..nothing }),
+                None => net.push(Change { op: Some(Op::Insert), after: Some(added), ..nothing }),
             }
         }
         net.splice(..0, gone.into_iter().map(|gone| Change { op: Some(Op::Delete), before: Some(gone), ..nothing }));
