@@ -69,7 +69,7 @@ fn a_change_stays_until_all_have_it_or_are_dropped(db: &mut Database) {
     db.sql("insert into t values (2)");
     let ops = |events: Vec<Event>| events.into_iter().map(|event| event.op).collect::<Vec<_>>();
     assert_eq!(
-        ops(db.rowtap("drain --to - --consumer first").exits(0).says("the consumer first now").events()),
+        ops(db.rowtap("drain --to - --consumer first").exits(0).says(r#"the new consumer "first""#).events()),
         ["insert"]
     );
     assert_eq!(ops(drain(db, "later")), ["snapshot", "snapshot"]);

@@ -51,6 +51,7 @@ fn the_printed_sql_installs_updates_and_uninstalls(db: &mut Database) {
         db.sql(migration);
         let script = db.rowtap("install --all --dry-run").exits(0).stdout;
         db.pipe(script.as_bytes());
+        db.asked.lock().unwrap().capture("*");
         assert!(!db.rowtap("install --all --dry-run").exits(0).stdout.contains("CREATE"), "something is missing");
         db.drain(&mut replay);
         db.sql(&format!("insert into orders(id, customer) values ({step}, 0)"));

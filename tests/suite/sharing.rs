@@ -199,7 +199,7 @@ fn a_consumer_keeps_its_format_and_compression(db: &mut Database) {
     db.rowtap("drain --to - --consumer piped --format debezium").exits(0);
     db.sql("update t set v = 0");
     db.rowtap("drain --to - --consumer piped").exits(0).says(r#""op":"u""#);
-    db.rowtap("drain --to - --consumer piped --format csv").exits(0).says("now writes csv, not jsonl");
+    db.rowtap("drain --to - --consumer piped --format csv").exits(0).says("now writes csv, not debezium");
 }
 
 fn the_format_is_learned_after_an_upgrade(db: &mut Database) {
