@@ -245,6 +245,7 @@ fn an_owner_who_is_no_superuser_survives_ddl(db: &mut Database) {
     Outcome::of(&mut db.command_as(&url, "install t")).exits(0);
     let (mut replay, mut session) = (Replay::default(), Session::open(db.engine, &url));
     for statement in ["insert into t values (1, 1)", "alter table t drop v, add w text", "update t set w = 'new'"] {
+        db.asked.lock().unwrap().note_sql(statement);
         session.sql(statement);
         replay.apply_all(&Outcome::of(&mut db.command_as(&url, "drain --to -")).exits(0).events());
     }
