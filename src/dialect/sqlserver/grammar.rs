@@ -200,8 +200,7 @@ fn recorded(sender: Sender<String>, genuine: bool, isolation: Isolation) -> SqlS
     SqlServer { db, genuine, isolation, database: String::new(), default_schema }
 }
 
-#[test]
-fn every_statement_is_valid_in_sql_server_2016() {
+fn every_statement() -> Vec<String> {
     let (sender, sent) = channel();
     let isolations = [Isolation::Snapshot, Isolation::Statement, Isolation::Locks];
     for (isolation, genuine, key, rivals, legacy) in
@@ -214,7 +213,12 @@ fn every_statement_is_valid_in_sql_server_2016() {
     statements.extend(dynamic.map(|(pattern, _)| pattern.replace("%s", "[s].[t]")).collect_vec());
     let impersonated = statements.iter().filter_map(|text| text.split_once("EXECUTE (N'")?.1.split_once("') AS USER"));
     statements.extend(impersonated.map(|(batch, _)| batch.replace("''", "'")).collect_vec());
+    statements
+}
 
+#[test]
+fn every_template_is_rendered() {
+    let statements = every_statement();
     // The longest plain line of each template shows that it was rendered.
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/dialects/sqlserver")).unwrap() {
         let template = std::fs::read_to_string(file.unwrap().path()).unwrap();
@@ -223,8 +227,13 @@ fn every_statement_is_valid_in_sql_server_2016() {
         let longest = longest.filter(|piece| piece.contains(['(', '='])).max_by_key(|piece| piece.len()).unwrap_or("");
         assert!(statements.iter().any(|statement| statement.contains(longest)), "never sent: {longest}");
     }
-    let Ok(parser) = std::env::var("ROWTAP_TEST_SCRIPTDOM") else { return eprintln!("not run: ScriptDom") };
+}
+
+#[test]
+#[ignore = "needs ScriptDom, which tests/run sets up"]
+fn every_statement_is_valid_in_sql_server_2016() {
+    let parser = std::env::var("ROWTAP_TEST_SCRIPTDOM").expect("ROWTAP_TEST_SCRIPTDOM names the parser");
     let mut parser = Command::new(parser).stdin(Stdio::piped()).spawn().unwrap();
-    serde_json::to_writer(std::io::BufWriter::new(parser.stdin.take().unwrap()), &statements).unwrap();
+    serde_json::to_writer(std::io::BufWriter::new(parser.stdin.take().unwrap()), &every_statement()).unwrap();
     assert!(parser.wait().unwrap().success());
 }
