@@ -27,6 +27,7 @@ services:
   postgres_newest:
     <<: *postgres
     image: postgres:18
+    command: postgres -c wal_level=logical -c fsync=off -c scram_iterations=1
     ports: ["127.0.0.1:${POSTGRES_NEWEST_PORT:-5418}:${POSTGRES_NEWEST_PORT:-5418}"]
     environment:
       PGPORT: ${POSTGRES_NEWEST_PORT:-5418}

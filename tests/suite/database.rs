@@ -143,8 +143,10 @@ impl Database {
         let mut names = self.session().column(match self.engine {
             Engine::Sqlite => "select name from sqlite_master",
             Engine::Postgres => {
+                // Lower ids belong to the thousands of objects that come with the server.
                 "select nspname from pg_namespace union all select tgname from pg_trigger \
-                 union all select oid::regclass::text from pg_class union all select oid::regproc::text from pg_proc"
+                 union all select oid::regclass::text from pg_class where oid >= 16384 \
+                 union all select oid::regproc::text from pg_proc where oid >= 16384"
             }
             Engine::SqlServer => {
                 "select name from sys.schemas union all select name from sys.triggers \

@@ -169,7 +169,10 @@ fn main() -> std::process::ExitCode {
         let lacks = lacks || (trial.name().contains("other_users") && !rustix::process::geteuid().is_root());
         if lacks { trial.with_ignored_flag(true) } else { trial }
     };
-    let conclusion = libtest_mimic::run(&Arguments::from_args(), trials.into_iter().map(unless_lacking).collect());
+    let mut arguments = Arguments::from_args();
+    // Many tests spend their time waiting for a lock or a timeout. One more thread keeps the cores busy meanwhile.
+    arguments.test_threads.get_or_insert_with(|| std::thread::available_parallelism().unwrap().get() + 1);
+    let conclusion = libtest_mimic::run(&arguments, trials.into_iter().map(unless_lacking).collect());
     if !absent.is_empty() {
         eprintln!("not run, for want of a server: {}", absent.join(", "));
     }

@@ -62,11 +62,11 @@ impl Session {
                 "pragma busy_timeout = 20000; pragma foreign_keys = off; pragma synchronous = off",
             ),
             Engine::Postgres => (
-                Self::Postgres(runtime.block_on(sqlx::PgConnection::connect(url)).unwrap(), runtime),
+                Self::Postgres(runtime.block_on(sqlx::PgConnection::connect(&without_tls(url))).unwrap(), runtime),
                 "set lock_timeout = '20s'",
             ),
             Engine::MySql | Engine::MariaDb => (
-                Self::MySql(runtime.block_on(sqlx::MySqlConnection::connect(url)).unwrap(), runtime),
+                Self::MySql(runtime.block_on(sqlx::MySqlConnection::connect(&without_tls(url))).unwrap(), runtime),
                 "set sql_mode = concat(@@sql_mode, ',ANSI_QUOTES'), lock_wait_timeout = 20",
             ),
             Engine::SqlServer => {
@@ -113,6 +113,15 @@ impl Session {
     pub fn column(&mut self, sql: &str) -> Vec<String> {
         self.sql(sql).into_iter().map(|mut row| row.remove(0).1.unwrap_or("null".into())).collect()
     }
+}
+
+/// A TLS handshake costs more than most sessions' statements. rowtap's own connections still make one.
+fn without_tls(url: &str) -> String {
+    let mut url = url::Url::parse(url).unwrap();
+    if url.host_str() == Some("127.0.0.1") && url.query().is_none() {
+        url.set_query(Some(if url.scheme().starts_with("postgres") { "sslmode=disable" } else { "ssl-mode=disabled" }));
+    }
+    url.into()
 }
 
 fn sqlite_rows(connection: &rusqlite::Connection, sql: &str) -> rusqlite::Result<Vec<Row>> {
