@@ -1,4 +1,5 @@
-{#- How many of the rows fill a chunk, or null if all fit. Adding up sizes row by row is dear, so a plain sum comes first. -#}
+{#- How many of the rows fill a chunk, or null if all fit. A running total of exact sizes is costly, so a
+    plain sum of upper bounds is tried first. -#}
 SELECT CASE WHEN (SELECT sum(({{ size.at_most }})::float8) FROM ({{ rows }}) r) > {{ bytes }} THEN (
   SELECT rows
   FROM (

@@ -41,9 +41,9 @@ WITH RECURSIVE wanted AS (
     UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid
   ) part (oid)
   WHERE part.oid >= 16384
-), type_facts AS (
+), type_fingerprints AS (
   {#- Renaming a label or changing a composite type changes values without writing a row. #}
-  SELECT u.root, json_object_agg(f.name, f.value) AS facts
+  SELECT u.root, json_object_agg(f.name, f.value) AS fingerprint
   FROM user_types u JOIN pg_type t ON t.oid = u.oid,
   LATERAL (
     SELECT 'label ' || oid, CASE getdatabaseencoding()
@@ -58,7 +58,7 @@ WITH RECURSIVE wanted AS (
 SELECT json_build_object(
   'members', m.members,
   'columns', coalesce(c.columns, '[]'),
-  'type_facts', coalesce(f.facts, '{}'),
+  'type_fingerprint', coalesce(f.fingerprint, '{}'),
   'has_parent', EXISTS (SELECT FROM pg_inherits WHERE inhrelid = w.oid),
   'filtered', row_security_active(w.oid),
   'keys', (
@@ -77,4 +77,4 @@ SELECT json_build_object(
 FROM wanted w
 JOIN members m ON m.root = w.oid
 LEFT JOIN columns c ON c.attrelid = w.oid
-LEFT JOIN type_facts f ON f.root = w.oid
+LEFT JOIN type_fingerprints f ON f.root = w.oid

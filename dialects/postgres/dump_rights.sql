@@ -1,5 +1,6 @@
-{#- The statements that keep pg_dump working for the owners of the database and of the captured tables. It reads every
-    table and sequence, so rowtap's too. One who cannot read all the captured tables gets nothing, and had no dump. -#}
+{#- The statements that keep pg_dump working for the owners of the database and of the captured tables. pg_dump reads
+    every table and sequence, including rowtap's. An owner who cannot read all the captured tables gets no right here,
+    and could not dump the database before either. -#}
 WITH captured AS (
     SELECT c.* FROM rowtap.captures
     JOIN pg_namespace n ON n.nspname = (settings::json #>> '{table,schema}')::name
@@ -20,6 +21,7 @@ WITH captured AS (
   FROM owners o, pg_class c
   WHERE c.relnamespace = 'rowtap'::regnamespace AND c.relkind IN ('r', 'S') AND CASE WHEN reads_all
     THEN NOT has_table_privilege(o.oid, c.oid, 'SELECT')
-    -- These two hold keys of every table. A role that drains has more than SELECT on them, and keeps it.
+    -- These two tables hold keys of every captured table. A role that drains has more than SELECT, and keeps its
+    -- rights.
     ELSE c.relname IN ('positions', 'journal')
       AND ARRAY(SELECT privilege_type FROM aclexplode(c.relacl) WHERE grantee = o.oid) = '{SELECT}' END

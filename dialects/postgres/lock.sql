@@ -1,5 +1,5 @@
-{#- A renewal is one message, so a pooler runs all of it in one session, whose own lock covers the gap between the two
-    transactions. Keepalives let the server release the lock of a drain whose machine has gone. -#}
+{#- A renewal is one message, so a pooler runs all of it in one session, whose session-level lock covers the gap
+    between the two transactions. Keepalives let the server release the lock of a drain whose machine has gone. -#}
 {% if let Some(settings) = renewing -%}
 SELECT pg_advisory_lock({{ key }});
 COMMIT AND CHAIN;

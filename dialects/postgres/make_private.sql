@@ -1,5 +1,5 @@
--- Default privileges may have let others in. Writers need nothing here, and must not read or forge changes. All
--- belongs to the schema's owner, whose rights on it then depend on no membership.
+-- Default privileges may have given other roles rights here. Writers need none, and must not read or forge changes.
+-- Every object is given to the schema's owner, so that the owner's rights do not depend on membership of a role.
 DO $rowtap$
 DECLARE
   schema_owner regrole := (SELECT nspowner FROM pg_namespace WHERE nspname = 'rowtap');

@@ -1,4 +1,4 @@
-{#- How a change table holds a value of the type `type_id`. Built-in types are kept as they are. Others become
+{#- How a change table holds a value of the type `type_id`. Built-in types are kept as they are. Other types become
     text, since a column of such a type would keep the application from altering or dropping it. -#}
 WITH RECURSIVE base (oid, is_array, is_direct, depth) AS (
       SELECT {{ type_id }}, false, true, 0

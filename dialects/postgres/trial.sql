@@ -1,8 +1,8 @@
--- Runs the triggers on an empty table of the same columns, and takes that back.
+-- Tries the triggers on an empty table of the same columns, and rolls the trial back.
 DO $rowtap$
 #variable_conflict use_column
 BEGIN
-  CREATE TABLE rowtap.trial AS SELECT (NULL::{{ c.table }}).* WITH NO DATA;
+  CREATE TABLE rowtap.trial AS SELECT (NULL::{{ pieces.table }}).* WITH NO DATA;
   ALTER TABLE rowtap.trial REPLICA IDENTITY FULL;
 {%- for trigger in triggers %}
   {{ trigger|indent(2) }};
@@ -17,5 +17,5 @@ EXCEPTION
   WHEN lock_not_available OR deadlock_detected THEN RAISE;
   WHEN OTHERS THEN
     RAISE 'the triggers for % failed a trial, and would fail the application''s writes: %; mend that, and install again',
-      {{ c.table_literal }}, SQLERRM;
+      {{ pieces.table_literal }}, SQLERRM;
 END $rowtap$;

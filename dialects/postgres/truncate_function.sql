@@ -1,8 +1,8 @@
-CREATE FUNCTION rowtap.truncate_{{ c.id }}() RETURNS trigger
+CREATE FUNCTION rowtap.truncate_{{ pieces.id }}() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $rowtap$ BEGIN
-  -- TRUNCATE ONLY leaves the rows of children, so with any of those the table must be sent again.
-  INSERT INTO {{ c.changes }} (pos, tx, ts, op)
+  -- TRUNCATE ONLY leaves the rows of children, so a table that has children must be sent again.
+  INSERT INTO {{ pieces.changes }} (pos, tx, ts, op)
   SELECT {{ POSITION }},
     pg_current_xact_id(), clock_timestamp(), CASE WHEN EXISTS (
       SELECT FROM pg_inherits i JOIN pg_class p ON p.oid = i.inhparent WHERE p.oid = TG_RELID AND p.relkind = 'r'

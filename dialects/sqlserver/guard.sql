@@ -1,6 +1,6 @@
--- A trigger that names a column or a table which is no longer there fails every write. So the DDL that would
--- cause that also empties the trigger, in its own transaction, and `rowtap install` then makes a new one.
--- So does a new type for a column, unless the trigger's text lists it as one that the change table holds.
+-- A trigger that names a column or a table which no longer exists fails every write. So when DDL drops or renames one,
+-- this guard empties rowtap's triggers in the same transaction, and `rowtap install` then makes them again. It does the
+-- same when a column gets a new type, unless the trigger's text lists that type as one that the change table holds.
 CREATE TRIGGER _rowtap_guard ON DATABASE FOR ALTER_TABLE, RENAME, ALTER_SCHEMA AS
 BEGIN
   SET NOCOUNT ON;

@@ -1,5 +1,5 @@
 {%- if locking.is_some() -%}
-{#- With no snapshot to read in, the chunk's range is locked until the last change before it is known. -#}
+{#- With no snapshot to read in, the chunk's range stays locked until the change table's last position is read. -#}
 SET LOCK_TIMEOUT 300;
 BEGIN TRANSACTION;
 {% endif -%}
@@ -12,6 +12,6 @@ WHERE {{ after }}
 ORDER BY {{ order }}
 {%- endif %};
 {%- if let Some(changes) = locking %}
-SELECT COALESCE(MAX(pos), 0) FROM {{ changes }}{{ skipping }};
+SELECT COALESCE(MAX(pos), 0) FROM {{ changes }}{{ hint }};
 COMMIT;
 {%- endif %}

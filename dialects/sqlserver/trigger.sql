@@ -1,11 +1,11 @@
 {% macro insert() -%}
-INSERT INTO {{ c.changes }} WITH (ROWLOCK) (pos, ts, writer, op, stale, whole,
-      {{ c.slots() }})
+INSERT INTO {{ pieces.changes }} WITH (ROWLOCK) (pos, ts, writer, op, stale, whole,
+      {{ pieces.log_columns() }})
 {%- endmacro -%}
 
-CREATE TRIGGER {{ name }} ON {{ c.table }}{% if c.genuine %} WITH EXECUTE AS 'rowtap'{% endif %} AFTER {{ event }} AS
+CREATE TRIGGER {{ name }} ON {{ pieces.table }}{% if pieces.product.is_sql_server() %} WITH EXECUTE AS 'rowtap'{% endif %} AFTER {{ event }} AS
 BEGIN
-{%- if let Some(allowed) = c.allowed_types() %}
+{%- if let Some(allowed) = pieces.allowed_types() %}
   -- _rowtap_guard reads here which types each column may be given, by its id, without stopping capture:
   {{ allowed }}
 {%- endif %}
@@ -14,45 +14,46 @@ BEGIN
   DECLARE @rows bigint, @base bigint, @ts datetime2(6) = SYSUTCDATETIME();
   SELECT @rows = COUNT_BIG(*) FROM {% if event == "DELETE" %}deleted{% else %}inserted{% endif %};
   IF @rows = 0 RETURN;
-  SET @base = NEXT VALUE FOR {{ c.sequence }};
+  SET @base = NEXT VALUE FOR {{ pieces.sequence }};
   IF @rows >= {{ STRIDE / 2 }}
-    -- The table is sent again instead.
-    INSERT INTO {{ c.changes }} WITH (ROWLOCK) (pos, ts, op) VALUES (@base + 1, @ts, 'x');
-{%- if event == "UPDATE" && !c.key.is_empty() %}
+    -- The statement has too many rows to number, so the table is sent again instead.
+    INSERT INTO {{ pieces.changes }} WITH (ROWLOCK) (pos, ts, op) VALUES (@base + 1, @ts, 'x');
+{%- if event == "UPDATE" && !pieces.key.is_empty() %}
   ELSE IF @rows = 1 AND EXISTS (
-    SELECT {{ c.key_of("r") }} FROM (SELECT TOP (1) {{ c.key_of("r") }} FROM deleted AS r) AS r
-    INTERSECT SELECT {{ c.key_of("r") }} FROM (SELECT TOP (1) {{ c.key_of("r") }} FROM inserted AS r) AS r)
+    SELECT {{ pieces.key_of("r") }} FROM (SELECT TOP (1) {{ pieces.key_of("r") }} FROM deleted AS r) AS r
+    INTERSECT SELECT {{ pieces.key_of("r") }} FROM (SELECT TOP (1) {{ pieces.key_of("r") }} FROM inserted AS r) AS r)
     {{ insert() }}
-    SELECT @base + 1, @ts, @@SPID, 'o', 0, {{ c.old_row() }}
+    SELECT @base + 1, @ts, @@SPID, 'o', 0, {{ pieces.old_row() }}
     UNION ALL
-    SELECT @base + 2, @ts, @@SPID, 'n', {{ c.new_is_stale() }}, {{ c.new_row() }};
+    SELECT @base + 2, @ts, @@SPID, 'n', {{ pieces.new_is_stale() }}, {{ pieces.new_row() }};
   ELSE
-    -- Old and new rows come unpaired. Keys that are left go first, then those that stay, then those that are taken.
+    -- Old and new rows come unpaired. Keys that lose their row go first, then keys that keep one, then keys that gain
+    -- one.
     {{ insert() }}
-    SELECT @base + ROW_NUMBER() OVER (ORDER BY stage, {{ c.key_slots() }}, is_new), @ts, @@SPID,
-      SUBSTRING('doni', stage + is_new + 1, 1), CASE WHEN stage = 0 THEN {{ c.old_is_stale(true) }} ELSE stale END, whole,
-      {{ c.slots() }}
+    SELECT @base + ROW_NUMBER() OVER (ORDER BY stage, {{ pieces.key_log_columns() }}, is_new), @ts, @@SPID,
+      SUBSTRING('doni', stage + is_new + 1, 1), CASE WHEN stage = 0 THEN {{ pieces.old_is_stale(KeyNames::OfChangeTable) }} ELSE stale END, whole,
+      {{ pieces.log_columns() }}
     FROM (
-      SELECT sides.*, CASE WHEN COUNT_BIG(*) OVER (PARTITION BY {{ c.key_slots() }}) = 2
-        AND SUM(is_new) OVER (PARTITION BY {{ c.key_slots() }}) = 1 THEN 1 ELSE 2 * is_new END AS stage
+      SELECT sides.*, CASE WHEN COUNT_BIG(*) OVER (PARTITION BY {{ pieces.key_log_columns() }}) = 2
+        AND SUM(is_new) OVER (PARTITION BY {{ pieces.key_log_columns() }}) = 1 THEN 1 ELSE 2 * is_new END AS stage
       FROM (
-        SELECT 0, 0, {{ c.old_row() }}
+        SELECT 0, 0, {{ pieces.old_row() }}
         UNION ALL
-        SELECT 1, {{ c.new_is_stale() }}, {{ c.new_row() }}
+        SELECT 1, {{ pieces.new_is_stale() }}, {{ pieces.new_row() }}
       ) AS sides (is_new, stale, whole,
-      {{ c.slots() }})
-    ) AS r{{ c.seeking() }};
+      {{ pieces.log_columns() }})
+    ) AS r{{ pieces.seek_hint() }};
 {%- else %}
   ELSE
     {{ insert() }}
   {%- if event != "INSERT" %}
-    SELECT @base + ROW_NUMBER() OVER (ORDER BY (SELECT NULL)), @ts, @@SPID, 'd', {{ c.old_is_stale(false) }}, {{ c.old_row() }}
+    SELECT @base + ROW_NUMBER() OVER (ORDER BY (SELECT NULL)), @ts, @@SPID, 'd', {{ pieces.old_is_stale(KeyNames::OfTable) }}, {{ pieces.old_row() }}
   {%- endif %}
   {%- if event == "UPDATE" %}
     UNION ALL
   {%- endif %}
   {%- if event != "DELETE" %}
-    SELECT @base + @rows + ROW_NUMBER() OVER (ORDER BY (SELECT NULL)), @ts, @@SPID, 'i', {{ c.new_is_stale() }}, {{ c.new_row() }}
-  {%- endif %}{{ c.seeking() }};
+    SELECT @base + @rows + ROW_NUMBER() OVER (ORDER BY (SELECT NULL)), @ts, @@SPID, 'i', {{ pieces.new_is_stale() }}, {{ pieces.new_row() }}
+  {%- endif %}{{ pieces.seek_hint() }};
 {%- endif %}
 END

@@ -137,11 +137,6 @@ where
         Ok(self.query(sql)?.into_iter().map(|mut row| std::array::from_fn(|index| row[index].take())).collect())
     }
 
-    /// As [`Self::rows`], with null as the empty string.
-    pub fn texts<const N: usize>(&mut self, sql: &str) -> Result<Vec<[String; N]>> {
-        Ok(self.rows(sql)?.into_iter().map(|row| row.map(Option::unwrap_or_default)).collect())
-    }
-
     /// The first column of each row.
     pub fn column(&mut self, sql: &str) -> Result<Vec<String>> {
         Ok(self.query(sql)?.into_iter().filter_map(|row| row.into_iter().next().flatten()).collect())

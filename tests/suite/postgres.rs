@@ -19,6 +19,8 @@ crate::tests! {
         large_rows_after_small_ones_are_fetched_once,
         pgbench_replays_to_the_sources_rows,
         logical_replications_writes_are_captured,
+        a_replica_is_refused_in_favour_of_the_primary,
+        a_role_without_rights_on_rowtaps_objects_is_told_to_get_a_grant,
     ],
 }
 
@@ -236,4 +238,39 @@ fn large_rows_after_small_ones_are_fetched_once(db: &mut Database) {
             "{consumer}: {events} {fetched}"
         );
     }
+}
+
+/// A read-only database refuses writes with the same SQLSTATE as a replica does.
+fn a_replica_is_refused_in_favour_of_the_primary(db: &mut Database) {
+    db.sql("create table t(id int primary key); create table u(id int primary key); insert into t values (1)");
+    let mut replay = db.install("t");
+    db.drain(&mut replay);
+    db.sql("insert into t values (2)");
+    db.sql(&format!("alter database {} set default_transaction_read_only = on", db.name));
+    for command in ["install u", "drain --to -"] {
+        let outcome = db.rowtap(command).exits(1).says("read-only replica").says("the primary");
+        assert_eq!(outcome.stdout, "");
+    }
+    db.sql(&format!("alter database {} reset default_transaction_read_only", db.name));
+    assert_eq!(db.drain(&mut replay).len(), 1);
+    db.conclude(&mut replay);
+}
+
+fn a_role_without_rights_on_rowtaps_objects_is_told_to_get_a_grant(db: &mut Database) {
+    const REMEDY: &str = "rowtap install --grant ROLE";
+    db.sql("create table t(id int primary key)");
+    db.install("t");
+    db.sql("insert into t values (1)");
+    let (role, url) = db.user("etl");
+    let drain = |db: &Database| Outcome::of(&mut db.command_as(&url, "drain --to -"));
+    drain(db).exits(1).says("permission denied for schema rowtap").says(REMEDY);
+
+    db.sql(&format!("grant usage on schema rowtap to {role}"));
+    drain(db).exits(1).says("permission denied for table \"rowtap.").says(REMEDY);
+
+    db.rowtap(&format!("install --grant {role}")).exits(0);
+    assert_eq!(drain(db).exits(0).events().len(), 1);
+
+    db.sql(&format!("insert into t values (2); revoke all on rowtap.changes_1_t from {role}"));
+    drain(db).says("permission denied for table changes_1_t").says(REMEDY);
 }

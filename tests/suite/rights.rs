@@ -241,7 +241,7 @@ fn an_owner_who_is_no_superuser_survives_ddl(db: &mut Database) {
     let (name, url) = owner(db);
     Outcome::of(&mut db.command_as(&url, "install t")).exits(1).says("GRANT CREATE ON DATABASE");
     db.sql(&format!("grant create on database {} to {name}; create table theirs(id int)", db.name));
-    Outcome::of(&mut db.command_as(&url, "install t theirs")).exits(1).says("belongs to postgres");
+    Outcome::of(&mut db.command_as(&url, "install t theirs")).exits(1).says("belongs to role \"postgres\"");
     Outcome::of(&mut db.command_as(&url, "install t")).exits(0);
     let (mut replay, mut session) = (Replay::default(), Session::open(db.engine, &url));
     for statement in ["insert into t values (1, 1)", "alter table t drop v, add w text", "update t set w = 'new'"] {

@@ -1,11 +1,15 @@
+//! Reads the catalog: the application's tables, rowtap's triggers, and rights.
+
 use anyhow::Result;
 use askama::Template;
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{Postgres, ident, literal, name_rows, own, qualified, types};
+use super::metadata::{EngineMetadata, Family};
+use super::{Postgres, errors, ident, literal, name_rows, own, qualified, types};
 use crate::dialect::role::trigger_health::verdict;
-use crate::dialect::sql::{self, Sql};
+use crate::dialect::row::{FromRow, row};
+use crate::dialect::sql::{self, Sql, sql};
 use crate::dialect::{Catalog, Grant, Listed, Trigger, TriggerCatalog};
 use crate::model::{CatalogFingerprint, ChangeTable, Column, Storage, Table, TableName, TriggerSpec, UniqueKey};
 
@@ -42,39 +46,47 @@ struct Grants {
     grantee: Sql,
 }
 
-/// Which other tables hold some of a table's rows.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Family {
-    Alone,
-    Partitioned,
-    Inherited,
-    /// It has a parent, through which the triggers of revision 1 could miss writes.
-    Child,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct EngineMetadata {
-    pub family: Family,
-    /// A row of the change table has room for both halves of an update.
-    #[serde(default)]
-    pub paired: bool,
-}
-
-impl EngineMetadata {
-    pub fn of(metadata: &serde_json::Value) -> Result<Self> {
-        Ok(Self::deserialize(metadata)?)
+row! {
+    /// A row of `list.sql`.
+    struct ListRow {
+        schema: Option<String>,
+        name: String,
+        on_path: bool,
+        unfit: Option<String>,
+        covered: Option<String>,
     }
 }
 
+row! {
+    /// A row of `triggers.sql`.
+    struct TriggerRow {
+        name: String,
+        schema: String,
+        table: String,
+        state: String,
+        stamp: String,
+    }
+}
+
+row! {
+    /// A row of `check.sql`.
+    struct CheckRow {
+        is_refusal: bool,
+        message: String,
+    }
+}
+
+/// The JSON document that `describe.sql` gives for one table.
 #[derive(Deserialize)]
 struct Described {
-    /// The table itself first.
+    /// The table itself, and then its partitions or inheritance children.
     members: Vec<Member>,
     columns: Vec<Attribute>,
     keys: Vec<UniqueKey>,
-    type_facts: CatalogFingerprint,
+    /// The labels of enums and the fields of composite types, whose changes alter values without writing a row.
+    type_fingerprint: CatalogFingerprint,
     has_parent: bool,
+    /// Row-level security applies to this role.
     filtered: bool,
 }
 
@@ -93,20 +105,21 @@ struct Attribute {
     name: String,
     declared: String,
     r#virtual: bool,
-    /// It was added with a default, which the existing rows took on.
+    /// The column was added with a default, which the existing rows took on.
     filled: bool,
     storage: Storage,
 }
 
 impl Catalog for Postgres {
     fn list(&mut self) -> Result<Vec<Listed>> {
-        let listed = |[schema, name, on_path, unfit, covered]: [Option<String>; 5]| Listed {
-            name: TableName { schema, name: name.unwrap_or_default() },
-            on_path: on_path.as_deref() == Some("t"),
+        let rows = ListRow::all(self.db.query(&List { path: literal(&self.search_path) }.render()?)?)?;
+        let listed = |ListRow { schema, name, on_path, unfit, covered }| Listed {
+            name: TableName { schema, name },
+            on_path,
             unfit,
             covered,
         };
-        Ok(self.db.rows(&List { path: literal(&self.path) }.render()?)?.into_iter().map(listed).collect())
+        Ok(rows.into_iter().map(listed).collect())
     }
 
     fn describe(&mut self, names: &[TableName]) -> Result<Vec<Table>> {
@@ -117,9 +130,10 @@ impl Catalog for Postgres {
     }
 
     fn is_unique(&mut self, table: &TableName, columns: &[String]) -> Result<bool> {
-        let duplicates = sql::duplicates(&qualified(table), columns.iter().map(|name| ident(name)).collect());
+        let duplicates =
+            Sql::trusted(sql::duplicates(&qualified(table), columns.iter().map(|name| ident(name)).collect()));
         let found =
-            self.begin_view(std::slice::from_ref(table)).and_then(|()| self.db.query(&format!("{duplicates} LIMIT 1")));
+            self.begin_view(std::slice::from_ref(table)).and_then(|()| self.db.query(&sql!("{duplicates} LIMIT 1")));
         self.end_view()?;
         Ok(found?.is_empty())
     }
@@ -127,31 +141,31 @@ impl Catalog for Postgres {
 
 impl TriggerCatalog for Postgres {
     fn own_triggers(&mut self, on: Option<&[TableName]>) -> Result<Vec<Trigger>> {
-        let trigger = |[name, schema, table, state, stamp]: [String; 5]| Trigger {
+        let trigger = |TriggerRow { name, schema, table, state, stamp }| Trigger {
             name,
             on: TableName { schema: Some(schema), name: table },
             state,
             stamp,
         };
-        Ok(self.db.texts(&Triggers { on: on.map(name_rows) }.render()?)?.into_iter().map(trigger).collect())
+        let rows = self.db.query(&Triggers { on: on.map(name_rows) }.render()?)?;
+        Ok(TriggerRow::all(rows)?.into_iter().map(trigger).collect())
     }
 
     fn kept_settings(&mut self, change_table: &ChangeTable) -> Result<Option<String>> {
-        Ok(self
-            .db
-            .column(&format!("SELECT obj_description('{}'::regclass, 'pg_class')", own(&change_table.stem())))?
-            .pop())
+        let changes = literal(&own(&change_table.stem()));
+        Ok(self.db.column(&sql!("SELECT obj_description({changes}::regclass, 'pg_class')"))?.pop())
     }
 
     fn restored(&mut self) -> Result<Vec<i64>> {
-        let ids = self.db.column("SELECT id FROM rowtap.change_tables WHERE NOT xmin = born::xid")?;
+        let ids = self.db.column("SELECT id FROM rowtap.change_tables WHERE NOT xmin = born::xid");
+        let ids = ids.map_err(errors::on_state_table)?;
         Ok(ids.iter().map(|id| id.parse()).try_collect()?)
     }
 
     fn check(&mut self, tables: &[&Table]) -> Result<Vec<String>> {
         let names = name_rows(tables.iter().flat_map(|table| &table.trigger_specs).map(|spec| &spec.on).unique());
-        let findings = self.db.texts(&Check { names }.render()?)?;
-        verdict(findings.into_iter().map(|[refusal, message]| (refusal == "t", message)))
+        let findings = CheckRow::all(self.db.query(&Check { names }.render()?)?)?;
+        verdict(findings.into_iter().map(|finding| (finding.is_refusal, finding.message)))
     }
 
     fn grants(&mut self, role: &str) -> Result<Vec<Grant>> {
@@ -160,7 +174,7 @@ impl TriggerCatalog for Postgres {
 }
 
 fn table(described: Described) -> Result<Table> {
-    let Described { members, columns, mut keys, type_facts: mut fingerprint, .. } = described;
+    let Described { members, columns, mut keys, type_fingerprint: mut fingerprint, .. } = described;
     let name = members[0].name.clone();
     let family = match members[0].kind {
         'p' => Family::Partitioned,
@@ -170,27 +184,22 @@ fn table(described: Described) -> Result<Table> {
     };
 
     // Partitions get their parent's row triggers, and inheritance children do not.
-    let hosts = if family == Family::Inherited { &members[..] } else { &members[..1] };
+    let trigger_tables = if family == Family::Inherited { &members[..] } else { &members[..1] };
     let spec = |role: &str, on: &TableName| TriggerSpec { role: role.into(), on: on.clone(), state: ALWAYS.into() };
     let mut trigger_specs = vec![spec("truncate", &name)];
-    trigger_specs.extend(EVENTS.iter().cartesian_product(hosts).map(|(event, host)| spec(event, &host.name)));
+    trigger_specs.extend(EVENTS.iter().cartesian_product(trigger_tables).map(|(event, host)| spec(event, &host.name)));
 
-    fingerprint.insert(
-        "files".into(),
-        members
-            .iter()
-            .map(|member| (member.oid, member.file))
-            .sorted()
-            .map(|(oid, file)| format!("{oid}/{file}"))
-            .join(" "),
-    );
+    let files = members.iter().map(|member| (member.oid, member.file)).sorted();
+    fingerprint.insert("files".into(), files.map(|(oid, file)| format!("{oid}/{file}")).join(" "));
     fingerprint
         .insert("filled".into(), columns.iter().filter(|column| column.filled).map(|column| column.id).join(" "));
     let mut risks = Vec::new();
     for Attribute { id, name, storage, r#virtual, .. } in &columns {
         fingerprint.insert(format!("column {name}"), format!("{id} {}", storage.type_id.unwrap_or(0)));
         fingerprint.insert(format!("attribute {id}"), name.clone());
-        risks.extend(r#virtual.then(|| format!("triggers cannot see the virtual column {name}, so it is left out")));
+        if *r#virtual {
+            risks.push(format!("triggers cannot see the virtual column \"{name}\", so it is left out"));
+        }
     }
 
     let column = |Attribute { id, name, declared, storage, .. }| types::column(id, name, declared, storage);
@@ -205,14 +214,12 @@ fn table(described: Described) -> Result<Table> {
         // A parent's indexes do not cover its children.
         keys.clear();
     }
-    let foreign = members.iter().find(|member| member.kind == 'f');
-    let refusal = match foreign {
-        Some(foreign) => {
-            Some(format!("its rows include the foreign table {}; capture its other parts by name", foreign.name))
-        }
-        None => described
-            .filtered
-            .then(|| "row-level security hides rows from this role; use a role with BYPASSRLS".to_owned()),
+    let refusal = if let Some(foreign) = members.iter().find(|member| member.kind == 'f') {
+        Some(format!("its rows include the foreign table \"{}\"; capture its other parts by name", foreign.name))
+    } else if described.filtered {
+        Some("row-level security hides rows from this role; use a role with BYPASSRLS".to_owned())
+    } else {
+        None
     };
     let metadata = EngineMetadata { family, paired: types::fit_a_page(columns.iter().chain(&columns)) };
     Ok(Table {

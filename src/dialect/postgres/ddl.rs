@@ -6,8 +6,8 @@ use anyhow::Result;
 use askama::Template;
 use sea_query::PostgresQueryBuilder;
 
-use super::catalog::{EngineMetadata, Family};
-use super::spill::Relations;
+use super::metadata::{EngineMetadata, Family};
+use super::relations::Relations;
 use super::triggers::{self, FUNCTIONS, MakePrivate};
 use super::{Postgres, ident, literal, name_rows, own, qualified, state_table_name};
 use crate::dialect::role::trigger_ddl;
@@ -15,8 +15,10 @@ use crate::dialect::sql::{Sql, sql, statement, statements, wrapped};
 use crate::dialect::{StateTable, Step, Trigger, TriggerDdl, TriggerReview, Work, Write};
 use crate::model::{CapturedSchema, ChangeTable, TableName};
 
-/// Below the default `deadlock_timeout`, so that in a deadlock it is rowtap that gives way.
+/// How long DDL waits for a lock. It is below the default `deadlock_timeout`, so that in a deadlock rowtap gives way.
 const LOCK_WAIT: &str = "400ms";
+
+const INSTALL_SETTINGS: &str = "SET LOCAL search_path = pg_catalog, pg_temp;\nSET LOCAL client_min_messages = warning";
 
 const SHARED_FUNCTIONS: [&str; 5] = ["text_form", "orders_by_wal", "clock_position", "inherits_from", "other_columns"];
 
@@ -48,17 +50,17 @@ impl TriggerDdl for Postgres {
         let functions = wrapped(SHARED_FUNCTIONS.map(own), ", ", 6);
         second.push(statement(&SharedFunctions)?);
         second.push(statement(&MakePrivate { relations: own("clock"), functions, with_schema: false })?);
-        // Snapshots call it, and it runs with its caller's rights.
+        // Table scans call `text_form`, which runs with its caller's rights.
         second.push("GRANT EXECUTE ON FUNCTION rowtap.text_form TO PUBLIC".into());
         Ok(vec![first, second])
     }
 
-    /// Format 1 had `changed_shape`, and lacked some of the rest.
+    /// Format 1 had the function `changed_shape`, and lacked some of the present functions.
     fn drop_bookkeeping(&self) -> Result<Vec<String>> {
         let functions = SHARED_FUNCTIONS.into_iter().chain(["changed_shape"]).map(own);
         Ok(vec![
-            format!("DROP TABLE {}", Sql::list(StateTable::ALL.map(|state_table| own(state_table.stem())))),
-            format!("DROP FUNCTION IF EXISTS {}", wrapped(functions, ", ", 2)),
+            sql!("DROP TABLE {}", Sql::list(StateTable::ALL.map(|state_table| own(state_table.stem())))).to_string(),
+            sql!("DROP FUNCTION IF EXISTS {}", wrapped(functions, ", ", 2)).to_string(),
             "DROP SEQUENCE IF EXISTS rowtap.clock".into(),
             "DROP SCHEMA rowtap".into(),
         ])
@@ -71,14 +73,17 @@ impl TriggerDdl for Postgres {
     fn drop_change_table(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
         let Relations { changes, spill, switch } = Relations::of(&change_table.stem());
         let mut all = self.drop_trigger_functions(change_table);
-        all.extend([format!("DROP TABLE IF EXISTS {changes}, {spill}"), format!("DROP SEQUENCE IF EXISTS {switch}")]);
+        all.extend([
+            sql!("DROP TABLE IF EXISTS {changes}, {spill}").to_string(),
+            sql!("DROP SEQUENCE IF EXISTS {switch}").to_string(),
+        ]);
         Ok(all)
     }
 
-    /// Revision 1 had `row_N` too.
+    /// Triggers of revision 1 also had a function `row_ID`.
     fn drop_trigger_functions(&self, change_table: &ChangeTable) -> Vec<String> {
         let functions = FUNCTIONS.iter().chain(&["row"]).map(|role| own(&format!("{role}_{}", change_table.id)));
-        vec![format!("DROP FUNCTION IF EXISTS {}", wrapped(functions, ", ", 2))]
+        vec![sql!("DROP FUNCTION IF EXISTS {}", wrapped(functions, ", ", 2)).to_string()]
     }
 
     fn create_triggers(&self, change_table: &ChangeTable) -> Result<Vec<String>> {
@@ -86,7 +91,7 @@ impl TriggerDdl for Postgres {
     }
 
     fn keep_settings(&self, change_table: &ChangeTable, settings: &str) -> Option<String> {
-        Some(format!("COMMENT ON TABLE {} IS {}", own(&change_table.stem()), literal(settings)))
+        Some(sql!("COMMENT ON TABLE {} IS {}", own(&change_table.stem()), literal(settings)).to_string())
     }
 
     fn let_owners_dump(&mut self, after_changes: bool) -> Result<Option<String>> {
@@ -95,7 +100,7 @@ impl TriggerDdl for Postgres {
     }
 
     fn drop_trigger(&self, trigger: &Trigger) -> String {
-        format!("DROP TRIGGER IF EXISTS {} ON {}", ident(&trigger.name), qualified(&trigger.on))
+        sql!("DROP TRIGGER IF EXISTS {} ON {}", ident(&trigger.name), qualified(&trigger.on)).to_string()
     }
 
     fn grant(&self, role: &str, change_table: Option<&ChangeTable>) -> Result<Vec<String>> {
@@ -106,15 +111,16 @@ impl TriggerDdl for Postgres {
                 [sql!("USAGE ON SCHEMA rowtap")].into_iter().chain(state_store).collect()
             }
             Some(change_table) => {
-                let (table, own) = (&change_table.captured_schema.table, Relations::of(&change_table.stem()));
+                let table = &change_table.captured_schema.table;
+                let Relations { changes, spill, switch } = Relations::of(&change_table.stem());
                 vec![
                     sql!("USAGE ON SCHEMA {}", ident(table.schema.as_deref().unwrap_or_default())),
-                    sql!("SELECT, DELETE ON {}, {}", own.changes, own.spill),
-                    sql!("SELECT, UPDATE ON SEQUENCE {}", own.switch),
+                    sql!("SELECT, DELETE ON {changes}, {spill}"),
+                    sql!("SELECT, UPDATE ON SEQUENCE {switch}"),
                 ]
             }
         };
-        Ok(rights.iter().map(|right| format!("GRANT {right} TO {}", ident(role))).collect())
+        Ok(rights.iter().map(|right| sql!("GRANT {right} TO {}", ident(role)).to_string()).collect())
     }
 
     fn grantee(&self, role: &str) -> Sql {
@@ -128,16 +134,14 @@ impl TriggerDdl for Postgres {
     fn steps(&self, works: Vec<Work>) -> Result<Vec<Step>> {
         let begin = [
             "BEGIN ISOLATION LEVEL READ COMMITTED".to_owned(),
-            format!(
-                "SET LOCAL search_path = pg_catalog, pg_temp;\nSET LOCAL client_min_messages = warning;\nSET LOCAL lock_timeout = '{LOCK_WAIT}'"
-            ),
+            sql!("{INSTALL_SETTINGS};\nSET LOCAL lock_timeout = '{LOCK_WAIT}'").to_string(),
         ];
         trigger_ddl::transactions(works, trigger_ddl::TABLES_A_TRANSACTION, &begin, |tables, drops| {
             let mode = if drops { "ACCESS EXCLUSIVE" } else { "SHARE ROW EXCLUSIVE" };
             Ok(vec![
                 // One limit for all the tables, since writers queue behind the first while the last is awaited.
-                format!("SET LOCAL statement_timeout = '{LOCK_WAIT}'"),
-                format!("LOCK TABLE {} IN {mode} MODE", wrapped(tables.iter().map(qualified), ", ", 2)),
+                sql!("SET LOCAL statement_timeout = '{LOCK_WAIT}'").to_string(),
+                sql!("LOCK TABLE {} IN {mode} MODE", wrapped(tables.iter().map(qualified), ", ", 2)).to_string(),
             ])
         })
     }
@@ -158,11 +162,11 @@ impl TriggerReview for Postgres {
         let family = |captured_schema: &CapturedSchema| {
             EngineMetadata::of(&captured_schema.metadata).ok().map(|metadata| metadata.family)
         };
-        let hosts = |captured_schema: &CapturedSchema| {
+        let trigger_tables = |captured_schema: &CapturedSchema| {
             captured_schema.trigger_specs.iter().map(|spec| spec.on.clone()).collect::<BTreeSet<_>>()
         };
         match (family(installed), family(wanted)) {
-            (Some(Family::Inherited), Some(Family::Inherited)) => hosts(installed) == hosts(wanted),
+            (Some(Family::Inherited), Some(Family::Inherited)) => trigger_tables(installed) == trigger_tables(wanted),
             (Some(Family::Child), Some(Family::Alone)) => true,
             (Some(Family::Alone), Some(Family::Child)) => !installed.is_outdated(),
             (installed, wanted) => installed == wanted,

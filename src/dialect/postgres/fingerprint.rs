@@ -1,25 +1,45 @@
-//! A physical replica or backup has its original's system identifier, so only its start time tells it apart.
+//! Tells a database from its clones.
+//!
+//! A physical replica or backup has the system identifier of its original, so only the server's start time differs.
 
 use anyhow::Result;
+use askama::Template;
 
 use super::micros;
 use crate::dialect::Fingerprint;
 use crate::dialect::driver::Driver;
+use crate::dialect::row::{FromRow, row};
+use crate::dialect::sql::{Sql, sql};
 use crate::fault::Passing;
 
+#[derive(Template)]
+#[template(path = "postgres/fingerprint.sql")]
+struct FingerprintQuery {
+    started: Sql,
+    system_identifier: Sql,
+}
+
+row! {
+    struct FingerprintRow {
+        started: String,
+        database_oid: String,
+        database: String,
+        system_identifier: String,
+    }
+}
+
 pub(super) fn read(db: &mut Driver<sqlx::Postgres>) -> Result<Fingerprint> {
-    let started = micros("pg_catalog.pg_postmaster_start_time()");
-    let query = |cluster: &str| {
-        format!(
-            "SELECT {started}, oid, datname, {cluster} FROM pg_catalog.pg_database \
-             WHERE datname = pg_catalog.current_database()"
-        )
+    let query = |system_identifier| {
+        FingerprintQuery { started: micros("pg_catalog.pg_postmaster_start_time()"), system_identifier }.render()
     };
-    let mut rows = match db.texts(&query("(SELECT system_identifier FROM pg_catalog.pg_control_system())")) {
-        // A host may withhold that function.
-        Err(error) if Passing::of(&error).is_none() => db.texts(&query("0"))?,
+    let rows = match db.query(&query(sql!("(SELECT system_identifier FROM pg_catalog.pg_control_system())"))?) {
+        // A hosted service may withhold `pg_control_system`.
+        Err(error) if Passing::of(&error).is_none() => db.query(&query(sql!("0"))?)?,
         rows => rows?,
     };
-    let [started, oid, name, cluster] = rows.pop().unwrap_or_default();
-    Ok(Fingerprint { instance: format!("{started} {oid}"), lineage: format!("{cluster} {name}") })
+    let FingerprintRow { started, database_oid, database, system_identifier } = FingerprintRow::one(rows)?;
+    Ok(Fingerprint {
+        instance: format!("{started} {database_oid}"),
+        lineage: format!("{system_identifier} {database}"),
+    })
 }

@@ -6,32 +6,41 @@
 //! column. Rows from before a rewrite keep the type that the column had at `install`, if that was wider.
 
 use anyhow::Result;
+use askama::Template;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::select_list::has_versions;
-use super::zones::{self, Zones};
-use super::{Postgres, literal, own, types};
+use super::metadata::has_versions;
+use super::zones::Zones;
+use super::{Postgres, literal, own, predicates, types};
 use crate::dialect::driver::Driver;
 use crate::dialect::sql::{Sql, sql};
 use crate::model::{ChangeTable, Column, Layout, Storage};
 
-/// How a label begins whose rows have the change table's own columns, and as text only those that were added since.
+/// A label with this prefix describes only columns that were added since `install`. Its rows hold those as text, and
+/// the other columns in the change table's typed columns.
 const ADDED: char = '+';
 
-/// Logged rows that have the same columns, of the same types. As JSON, it is the label of their [`Layout`].
+#[derive(Template)]
+#[template(path = "postgres/last_before_rewrite.sql")]
+struct LastBeforeRewrite {
+    changes: Sql,
+    in_cut: Sql,
+}
+
+/// Logged rows that have the same columns, of the same types. A group's JSON is the label of its [`Layout`].
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Group {
-    /// What the trigger wrote to describe them, if their columns were no longer those of the change table.
+    /// The trigger's description of the rows' columns, if those were no longer the columns of the change table.
     pub label: Option<String>,
-    /// The positions that they lie past, and up to.
+    /// The rows lie past the position `after`, and up to the position `through`.
     after: Option<u64>,
     through: Option<u64>,
 }
 
 impl Group {
-    /// The group of each layout, with its place among them. The layout without a label stands for the rows that have
-    /// none, and is left out if other groups do.
+    /// The group of each layout, with the layout's index. The layout without a label stands for the unlabelled rows,
+    /// and is left out if other groups cover those rows.
     pub fn of_each(layouts: &[Layout]) -> Result<Vec<(usize, Self)>> {
         let parse = |layout: &Layout| layout.label.as_deref().map_or(Ok(Self::default()), serde_json::from_str);
         let groups: Vec<Self> = layouts.iter().map(parse).try_collect()?;
@@ -39,16 +48,16 @@ impl Group {
         Ok(groups.into_iter().enumerate().filter(|(place, _)| !replaced || layouts[*place].label.is_some()).collect())
     }
 
-    /// Whether its rows have values in the change table's typed columns.
-    pub fn has_slots(&self) -> bool {
+    /// Whether the group's rows have values in the change table's typed columns.
+    pub fn has_typed_values(&self) -> bool {
         self.label.as_ref().is_none_or(|label| label.starts_with(ADDED))
     }
 
-    /// True of its rows.
+    /// A condition that selects the group's rows.
     pub fn condition(&self) -> Sql {
         let label = self.label.as_ref().map_or(sql!("label IS NULL"), |label| sql!("label = {}", literal(label)));
-        let after = self.after.map(|after| sql!("pos > {}", zones::position(after)));
-        let through = self.through.map(|through| sql!("pos <= {}", zones::position(through)));
+        let after = self.after.map(|after| sql!("pos > {}", predicates::position(after)));
+        let through = self.through.map(|through| sql!("pos <= {}", predicates::position(through)));
         Sql::join([label].into_iter().chain(after).chain(through), " AND ")
     }
 }
@@ -91,16 +100,12 @@ fn last_before_rewrite(
     change_table: &ChangeTable,
     cut: &Zones,
 ) -> Result<Option<u64>> {
-    let query = format!(
-        "SELECT max(last) - '0/0' FROM (SELECT file, max(pos) AS last FROM {} WHERE {} GROUP BY file) logged \
-         WHERE file IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE relfilenode = file)",
-        own(&change_table.stem()),
-        zones::within(0, u64::MAX, &cut.snapshot)
-    );
+    let in_cut = predicates::within(0, u64::MAX, &cut.snapshot);
+    let query = LastBeforeRewrite { changes: own(&change_table.stem()), in_cut }.render()?;
     Ok(db.column(&query)?.pop().map(|position| position.parse()).transpose()?)
 }
 
-/// The one of `columns` that is `column`, with the same base type.
+/// The member of `columns` that has the id and the base type of `column`.
 fn same_column<'a>(columns: &'a [Column], column: &Column) -> Option<&'a Column> {
     columns.iter().find(|other| other.id == column.id && other.storage.type_name == column.storage.type_name)
 }

@@ -2,13 +2,19 @@
 
 mod apply;
 mod catalog;
+mod change_log;
+mod copy_out;
 mod ddl;
+mod errors;
 mod fingerprint;
 mod layouts;
 mod lock;
+mod metadata;
 mod overlap;
-mod read;
+mod predicates;
+mod relations;
 mod row_versions;
+mod scan;
 mod select_list;
 mod sizes;
 mod spill;
@@ -28,54 +34,56 @@ use url::Url;
 
 use self::lock::Lock;
 use super::TextRows;
-use super::driver::{Driver, Server};
+use super::driver::Driver;
 use super::sql::{Sql, sql};
 use super::url::{is_local, parameter};
+use crate::dialect::row::{FromRow, row};
 use crate::dialect::{Among, Connection, StateStore, StateTable, Write};
-use crate::fault::Passing;
 use crate::model::{Column, TableName};
 
 pub(super) struct Postgres {
     db: Driver<sqlx::Postgres>,
     database: String,
     /// The user's own search path, as an array.
-    path: String,
+    search_path: String,
     /// The database's encoding is SQL_ASCII, so its text is any bytes, and lengths count bytes.
     raw_text: bool,
-    /// The columns of each table, as they were last described. A view describes a table before it cuts its changes.
+    /// The columns of each table, as they were last described. A drain describes a table before it cuts its changes.
     described: HashMap<TableName, Vec<Column>>,
-    /// By name.
+    /// The locks that this connection holds, by name.
     locks: HashMap<String, Lock>,
 }
 
-const SETTINGS: &str = include_str!("../../../dialects/postgres/settings.sql");
+const SESSION: &str = include_str!("../../../dialects/postgres/session.sql");
 
-impl Server for sqlx::Postgres {
-    const TLS: &str = "add sslrootcert=FILE to the URL to name the server's authority, or sslmode=require to trust any \
-                       certificate, or sslmode=disable to do without TLS";
-
-    fn passing(error: &dyn sqlx::error::DatabaseError) -> Option<fn(String) -> Passing> {
-        match &*error.code()? {
-            "55P03" | "57014" | "40001" | "40P01" => Some(Passing::Busy),
-            code if code.starts_with("08") || code.starts_with("57P") || code == "53300" => Some(Passing::Unreachable),
-            _ => None,
-        }
+row! {
+    /// The result of `server.sql`.
+    struct ServerInfo {
+        version_number: u32,
+        search_path: String,
+        database: String,
+        synchronous_commit: String,
+        idle_session_timeout: String,
+        encoding: String,
     }
 }
 
 pub(super) fn options(url: &Url, password: Option<String>) -> Result<PgConnectOptions> {
-    // PgBouncer refuses a connection that sets the float digits at its start.
+    // PgBouncer refuses a connection that sets `extra_float_digits` when it starts.
     let mut options = PgConnectOptions::from_url(url)?.disable_statement_logging().extra_float_digits(None);
-    let told = parameter(url, &["sslmode", "ssl-mode"]).is_some() || std::env::var_os("PGSSLMODE").is_some();
+    let has_ssl_mode = parameter(url, &["sslmode", "ssl-mode"]).is_some() || std::env::var_os("PGSSLMODE").is_some();
     let local = options.get_socket().is_some() || is_local(options.get_host());
-    // JDBC has a word of its own.
-    if !told && parameter(url, &["ssl"]).map_or(!local, |ssl| ssl != "false") {
+    // JDBC URLs say `ssl=true` or `ssl=false` instead of giving a mode.
+    if !has_ssl_mode && parameter(url, &["ssl"]).map_or(!local, |ssl| ssl != "false") {
         options = options.ssl_mode(PgSslMode::VerifyFull);
     }
     if options.get_application_name().is_none() {
         options = options.application_name("rowtap");
     }
-    Ok(password.iter().fold(options, |options, password| options.password(password)))
+    if let Some(password) = password {
+        options = options.password(&password);
+    }
+    Ok(options)
 }
 
 pub(super) fn place(options: &PgConnectOptions) -> String {
@@ -89,22 +97,32 @@ impl Postgres {
         let mut db = Driver::<sqlx::Postgres>::connect(options, &place)?;
         // The database's default may be SERIALIZABLE, under which a read can abort the application's transactions.
         db.isolation = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ";
-        let about = "SELECT pg_catalog.current_setting('server_version_num'), pg_catalog.current_schemas(false), \
-                     pg_catalog.current_database(), pg_catalog.current_setting('synchronous_commit'), \
-                     pg_catalog.current_setting('idle_session_timeout', true), pg_catalog.getdatabaseencoding()";
-        let [version, path, database, synchronous, idle, encoding] = db.texts(about)?.pop().unwrap_or_default();
-        let version = version.parse::<u32>()? / 10_000;
+        let server = ServerInfo::one(db.query(include_str!("../../../dialects/postgres/server.sql"))?)?;
+        let version = server.version_number / 10_000;
         ensure!(version >= 14, "this is Postgres {version}, and rowtap needs 14 or later");
-        if idle != "0" {
+        if server.idle_session_timeout != "0" {
             db.set("SET idle_session_timeout = 0")?;
         }
-        db.prelude = SETTINGS.lines().filter(|line| !line.starts_with("--")).flat_map(|line| [line, " "]).collect();
-        db.prelude += if synchronous == "off" { "SET LOCAL synchronous_commit = on; " } else { "" };
-        db.prelude += if version >= 17 { "SET LOCAL transaction_timeout = 0; " } else { "" };
-        // Otherwise the server refuses to send any text that is not UTF-8.
-        let raw_text = encoding == "SQL_ASCII";
-        db.prelude += if raw_text { "SET LOCAL client_encoding = SQL_ASCII; " } else { "" };
-        Ok(Self { db, database, path, raw_text, described: HashMap::new(), locks: HashMap::new() })
+        db.prelude = SESSION.lines().filter(|line| !line.starts_with("--")).flat_map(|line| [line, " "]).collect();
+        if server.synchronous_commit == "off" {
+            db.prelude += "SET LOCAL synchronous_commit = on; ";
+        }
+        if version >= 17 {
+            db.prelude += "SET LOCAL transaction_timeout = 0; ";
+        }
+        let raw_text = server.encoding == "SQL_ASCII";
+        if raw_text {
+            // Without this setting, the server refuses to send any text that is not UTF-8.
+            db.prelude += "SET LOCAL client_encoding = SQL_ASCII; ";
+        }
+        Ok(Self {
+            db,
+            database: server.database,
+            search_path: server.search_path,
+            raw_text,
+            described: HashMap::new(),
+            locks: HashMap::new(),
+        })
     }
 }
 
@@ -138,12 +156,13 @@ impl Connection for Postgres {
     }
 
     fn now(&mut self) -> Result<i64> {
-        Ok(self.db.value(&format!("SELECT {}", micros("clock_timestamp()")))?.parse()?)
+        Ok(self.db.value(&sql!("SELECT {}", micros("clock_timestamp()")))?.parse()?)
     }
 
     fn lock(&mut self, name: &str) -> Result<bool> {
-        let lock = Lock::take(self.db.another()?, name)?;
-        Ok(lock.map(|lock| self.locks.insert(name.to_owned(), lock)).is_some())
+        let Some(lock) = Lock::take(self.db.another()?, name)? else { return Ok(false) };
+        self.locks.insert(name.to_owned(), lock);
+        Ok(true)
     }
 
     fn unlock(&mut self, name: &str) -> Result<()> {
@@ -173,31 +192,34 @@ impl Connection for Postgres {
 
 impl StateStore for Postgres {
     fn own_tables(&mut self) -> Result<BTreeSet<String>> {
-        let sql =
-            "SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace('rowtap') AND relkind IN ('r', 'S')";
-        let all: BTreeSet<_> = self.db.column(sql)?.into_iter().collect();
-        // A change table is whole only with its companions.
-        let is_whole = |stem: &&String| spill::companions(stem).iter().all(|companion| all.contains(companion));
+        let names = self.db.column(include_str!("../../../dialects/postgres/own_tables.sql"))?;
+        let all = BTreeSet::from_iter(names);
+        // A change table counts only if its spill table and its switch exist too.
+        let is_whole = |name: &&String| relations::companions(name).iter().all(|companion| all.contains(companion));
         let tables: BTreeSet<_> = all.iter().filter(is_whole).cloned().collect();
-        // DDL is transactional, so a schema without this table is someone else's.
+        // DDL is transactional, so a schema named rowtap that lacks the table `format` was not made by rowtap.
         Ok(if tables.contains("format") { tables } else { BTreeSet::new() })
     }
 
     fn select(&mut self, state_table: StateTable, columns: &[&'static str], among: Among) -> Result<TextRows> {
-        self.db
-            .query(&StateTable::select(state_table_name(state_table), columns, among).to_string(PostgresQueryBuilder))
+        let select = StateTable::select(state_table_name(state_table), columns, among);
+        self.db.query(&select.to_string(PostgresQueryBuilder)).map_err(errors::on_state_table)
     }
 
     fn write(&mut self, writes: &[Write]) -> Result<()> {
-        writes.iter().try_for_each(|write| self.db.bind(write.bound(state_table_name, PostgresQueryBuilder)))
+        for write in writes {
+            self.db.bind(write.bound(state_table_name, PostgresQueryBuilder)).map_err(errors::on_state_table)?;
+        }
+        Ok(())
     }
 }
 
+/// A timestamp as microseconds since 1970.
 fn micros(timestamp: &'static str) -> Sql {
     sql!("(extract(epoch FROM {timestamp}) * 1000000)::int8")
 }
 
-/// No quoted text holds a `$`, so none can end the body of a function.
+/// `$` is escaped so that no quoted name or text can end the dollar-quoted body of a function.
 fn needs_escape(c: char) -> bool {
     c == '$' || c == '\\' || c.is_ascii_control()
 }
@@ -220,18 +242,31 @@ fn qualified(table: &TableName) -> Sql {
     Sql::join(table.schema.iter().chain([&table.name]).map(|part| ident(part)), ".")
 }
 
-/// Rows of `(schema, name)` for VALUES.
+/// Rows of `(schema, name)` for VALUES. A last row that matches no table keeps the list from being empty.
 fn name_rows<'a>(tables: impl IntoIterator<Item = &'a TableName>) -> Sql {
     let row =
         |table: &TableName| sql!("({}, {})", literal(table.schema.as_deref().unwrap_or("")), literal(&table.name));
     Sql::list(tables.into_iter().map(row).chain([sql!("('', '')")]))
 }
 
-/// One of rowtap's tables. Stems need no quotes.
-fn own(stem: &str) -> Sql {
-    Sql::trusted(format!("rowtap.{stem}"))
+/// The qualified name of one of rowtap's objects. A name needs quotes only if it comes from a journal that someone has
+/// altered.
+fn own(name: &str) -> Sql {
+    let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
+    if plain { sql!("rowtap.{}", Sql::trusted(name)) } else { sql!("rowtap.{}", ident(name)) }
 }
 
 fn state_table_name(state_table: StateTable) -> TableRef {
     ("rowtap", state_table.stem()).into_table_ref()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::own;
+
+    #[test]
+    fn an_own_name_is_quoted_unless_it_is_plain() {
+        assert_eq!(own("changes_1_t").as_str(), "rowtap.changes_1_t");
+        assert_eq!(own("odd \"name").as_str(), r#"rowtap."odd ""name""#);
+    }
 }

@@ -1,5 +1,5 @@
-//! Finds the statements that were logged later than they ran, from counts of written rows. It serves the change
-//! tables of revision 1 on Postgres, which statement triggers filled.
+//! Finds the statements that were logged later than they ran, from counts of written rows. Only change tables of
+//! revision 1 need this, since statement triggers filled them.
 //!
 //! Each entry says how many rows its transaction had written to the table when it was logged. Less the
 //! changes logged so far, that is the number *unlogged*: constant while each statement is logged as it ends,
@@ -7,12 +7,12 @@
 //! comes the number drops, and the entries just before it that are above the new level are those it overlaps.
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
-use crate::dialect::{ChangeOrder, ChangePage};
-use crate::model::{Change, ResendReason};
-use crate::model::{Entry, Mark, Op};
+use crate::dialect::{ChangeOrder, ChangePage, late_changes};
+use crate::model::{Change, Entry, Mark, Op, ResendReason};
 
-/// How many transactions are remembered from one slab to the next.
+/// How many transactions are remembered from one page of changes to the next.
 const REMEMBERED: usize = 40_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,8 +34,9 @@ struct Transaction {
     logged: i64,
     last_entry: u64,
     statement: Statement,
-    /// The statement before that, and the number unlogged after it.
+    /// The statement before `statement`, and the number unlogged after it.
     previous: Option<(Statement, i64)>,
+    /// The transaction has put a row under a key.
     arrived: bool,
 }
 
@@ -54,7 +55,8 @@ impl Transaction {
             self.previous = comparable.then(|| (self.statement, self.unlogged()));
             self.statement = statement;
         }
-        (self.logged, self.last_entry) = (self.logged + 1, entry.at);
+        self.logged += 1;
+        self.last_entry = entry.at;
         begins
     }
 }
@@ -67,22 +69,23 @@ const NEW: Transaction = Transaction {
     arrived: false,
 };
 
-/// What earlier slabs of a cut have shown of its transactions.
+/// What earlier pages of a cut have shown of its transactions.
 #[derive(Default)]
 pub(super) struct Overlaps {
     transactions: HashMap<u64, Transaction>,
 }
 
-/// A level of the number unlogged, and the first entry from which it has not been lower.
+/// A value of the number unlogged, and the entry since which the number has not been lower.
 #[derive(Clone, Copy)]
 struct Level {
     unlogged: i64,
-    /// `None` if that is in an earlier slab.
+    /// `None` if that entry is in an earlier page.
     from: Option<usize>,
     statement: Statement,
 }
 
-struct Open {
+/// A transaction with overlapping statements, while a page of changes is searched.
+struct Search {
     transaction: Transaction,
     levels: Vec<Level>,
     /// The entries of the statement that is being read.
@@ -90,7 +93,8 @@ struct Open {
 }
 
 impl Overlaps {
-    /// For each entry that was written before earlier entries of its transaction were logged, the first of those.
+    /// Maps each entry whose row was written before earlier entries of its transaction were logged to the first of
+    /// those entries.
     pub fn find(
         &self,
         entries: &[Entry],
@@ -103,13 +107,13 @@ impl Overlaps {
         if loose_key && departures().any(|change| arrived(&entries[change.entry])) {
             return Err("one large transaction moved keys that are not checked at once");
         }
-        let mut precedes = HashMap::default();
-        for writer in self.tangled(entries) {
+        let mut open = HashMap::default();
+        for writer in self.overlapping(entries) {
             let transaction = self.transactions.get(&writer).copied().unwrap_or(NEW);
             let earlier = transaction.previous.map(|(statement, unlogged)| Level { unlogged, from: None, statement });
-            precedes.insert(writer, Open { transaction, levels: earlier.into_iter().collect(), rows: Vec::new() });
+            open.insert(writer, Search { transaction, levels: earlier.into_iter().collect(), rows: Vec::new() });
         }
-        let (mut open, mut precedes) = (precedes, HashMap::default());
+        let mut precedes = HashMap::default();
         if open.is_empty() {
             return Ok(precedes);
         }
@@ -130,27 +134,29 @@ impl Overlaps {
     }
 
     /// The transactions in which the number unlogged drops.
-    fn tangled(&self, entries: &[Entry]) -> Vec<u64> {
+    fn overlapping(&self, entries: &[Entry]) -> Vec<u64> {
         let mut seen: HashMap<u64, (Transaction, bool)> = HashMap::default();
         for run in entries.chunk_by(|a, b| a.writer == b.writer) {
             let earlier = || (self.transactions.get(&run[0].writer).copied().unwrap_or(NEW), false);
-            let (transaction, tangled) = seen.entry(run[0].writer).or_insert_with(earlier);
+            let (transaction, overlapping) = seen.entry(run[0].writer).or_insert_with(earlier);
             for entry in run.iter().filter(|entry| entry.mark != Mark::Old) {
                 transaction.count(entry);
-                *tangled |= transaction.previous.is_some_and(|(_, unlogged)| transaction.unlogged() < unlogged);
+                *overlapping |= transaction.previous.is_some_and(|(_, unlogged)| transaction.unlogged() < unlogged);
             }
         }
-        seen.into_iter().filter(|(_, (_, tangled))| *tangled).map(|(writer, _)| writer).collect()
+        seen.into_iter().filter(|(_, (_, overlapping))| *overlapping).map(|(writer, _)| writer).collect()
     }
 
     /// Remembers the `entries` that were consumed, and the `changes` made from them.
     pub fn consume(&mut self, entries: &[Entry], changes: &[Change]) {
         for run in entries.chunk_by(|a, b| a.writer == b.writer) {
             let transaction = self.transactions.entry(run[0].writer).or_insert(NEW);
-            run.iter().filter(|entry| entry.mark != Mark::Old).for_each(|entry| _ = transaction.count(entry));
+            for entry in run.iter().filter(|entry| entry.mark != Mark::Old) {
+                transaction.count(entry);
+            }
         }
         let arrivals = changes.iter().filter(|change| change.op == Some(Op::Insert));
-        for writer in itertools::Itertools::dedup(arrivals.map(|change| entries[change.entry].writer)) {
+        for writer in arrivals.map(|change| entries[change.entry].writer).dedup() {
             self.transactions.entry(writer).and_modify(|transaction| transaction.arrived = true);
         }
         if self.transactions.len() > REMEMBERED * 2 {
@@ -168,7 +174,7 @@ impl ChangeOrder for Overlaps {
         if loose_key || precedes.is_empty() {
             return Ok(());
         }
-        crate::dialect::late_changes::rechain(changes, entries, images, false, |change, previous, gap| {
+        late_changes::rechain(changes, entries, images, false, |change, previous, gap| {
             let same_transaction = entries[previous.entry].writer == entries[change.entry].writer;
             let overlapped =
                 precedes.get(&change.entry).is_some_and(|from| (*from..change.entry).contains(&previous.entry));
@@ -181,10 +187,11 @@ impl ChangeOrder for Overlaps {
     }
 }
 
-impl Open {
+impl Search {
     /// Ends the statement that is being read.
     fn close(&mut self, departs: &[bool], precedes: &mut HashMap<usize, usize>) -> Result<(), ResendReason> {
-        let (statement, unlogged) = (self.transaction.statement, self.transaction.unlogged());
+        let statement = self.transaction.statement;
+        let unlogged = self.transaction.unlogged();
         if statement.writes == 0 {
             self.rows.clear();
             return Ok(());
@@ -212,8 +219,8 @@ impl Open {
 
 /// Whether `change`, which had been written before `previous` was logged, also happened before it.
 ///
-/// A nested write comes after the write that set it off. Two parts of one statement cannot see each other's
-/// rows, so there a row must have left its key before another took it.
+/// A nested write comes after the write that set it off. Two parts of one statement cannot see each other's rows, so
+/// within one statement a row must have left its key before another row took that key.
 pub(super) fn came_first(change: &Change, previous: &Change, gap: bool, entries: &[Entry]) -> bool {
     let nested = entries[previous.entry].depth > entries[change.entry].depth;
     nested || gap || (change.keyed && change.before.is_some())

@@ -6,10 +6,11 @@
 //! one row form a chain. Of the rows that one transaction had under a key, one that was there before comes first, and
 //! one that is still there comes last.
 //!
-//! That orders the changes that are in memory together. A change that belongs ahead of one which was already delivered
-//! can only be noticed, and its table is sent again. [`Delivered`] remembers enough of each transaction to notice it, as
-//! long as the two lie within [`KEYS`] changes of the transaction, and [`CHANGES`] of the table. Further apart in one
-//! transaction, it misses only the delete of a row that the transaction had itself written.
+//! Versions order the changes that are in memory together. A change that belongs ahead of a change which was already
+//! delivered can only be detected, and its table is then sent again. [`Delivered`] remembers enough of each transaction
+//! to detect that, as long as the two changes lie within [`KEYS`] changes of the transaction, and [`CHANGES`] of the
+//! table. If they lie further apart in one transaction, it misses only the delete of a row that the transaction had
+//! itself written.
 
 use std::cmp::Reverse;
 
@@ -33,16 +34,20 @@ const CHANGES: usize = 3 * KEYS;
 const BROKEN_CHAIN: u64 = u64::MAX;
 
 /// A transaction, and the file of the table that it wrote.
-type Writer = (u64, u32);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Writer {
+    transaction: u64,
+    file: u32,
+}
 
 fn writer(change: &Change, entries: &[Entry]) -> Writer {
     let entry = &entries[change.entry];
-    (entry.writer, entry.version.file)
+    Writer { transaction: entry.writer, file: entry.version.file }
 }
 
-/// Each change keeps to the places in `changes` that its key has.
+/// Puts each key's changes in order. They move only among the indexes in `changes` that the key already has.
 pub(super) fn order(changes: &mut [Change], entries: &[Entry]) {
-    // After a TRUNCATE, the table's places can be used again.
+    // After a TRUNCATE, the table uses the same row addresses again, so versions are compared only between two of them.
     for changes in changes.split_mut(|change| change.op == Some(Op::Truncate)) {
         if changes.iter().all(|change| change.replaced == 0) {
             continue;
@@ -77,11 +82,11 @@ fn chained(history: Vec<Change>) -> Vec<Change> {
     let (firsts, rest): (Vec<&Change>, Vec<_>) =
         history.iter().partition(|change| change.replaced == 0 || !made.contains(&change.replaced));
     let mut by_replaced: HashMap<_, _> = rest.into_iter().map(|change| (change.replaced, change)).collect();
-    let life =
+    let chain =
         |first| std::iter::successors(Some(first), |change: &&Change| by_replaced.remove(&change.made)).collect_vec();
-    let mut lives = firsts.into_iter().map(life).collect_vec();
-    lives.sort_by_key(|life| (life[life.len() - 1].made != 0, life[0].replaced == 0));
-    let ordered = lives.into_iter().flatten().copied().collect_vec();
+    let mut chains = firsts.into_iter().map(chain).collect_vec();
+    chains.sort_by_key(|chain| (chain[chain.len() - 1].made != 0, chain[0].replaced == 0));
+    let ordered = chains.into_iter().flatten().copied().collect_vec();
     if ordered.len() == history.len() { ordered } else { history }
 }
 
@@ -99,7 +104,7 @@ struct Transaction {
     index: Option<Box<Index>>,
 }
 
-/// All that matters here of one change.
+/// The parts of a change that its order depends on.
 #[derive(Clone, Copy)]
 struct Step {
     /// Zero for a row without a key.
@@ -113,12 +118,13 @@ struct Step {
 struct Index {
     replaced: RoaringTreemap,
     made: RoaringTreemap,
-    /// The version that each key has now, or zero for none: of the keys that were written last, and of those before.
+    /// The version that each key has now, or zero if it has no row. `recent` has the keys that were written last, and
+    /// `older` the keys before those.
     recent: HashMap<u64, u64>,
     older: HashMap<u64, u64>,
-    /// Some keys have left both.
+    /// Some keys have been dropped from both `recent` and `older`.
     forgot: bool,
-    /// Of the last statement to begin that put a row under a key.
+    /// The highest command id of a statement that put a row under a key.
     latest_arrival: u32,
 }
 
@@ -154,7 +160,7 @@ impl Index {
         self.recent.get(&key).or_else(|| self.older.get(&key)).copied()
     }
 
-    /// Whether `step`, if it is the next of its key, happened before one of these.
+    /// Whether `step`, which is the next change of its key, happened before a change in this index.
     fn is_late(&self, step: Step) -> bool {
         match self.version(step.key) {
             Some(version) => version != step.replaced,
@@ -174,7 +180,7 @@ impl Transaction {
         index
     }
 
-    /// About how many changes it remembers. Being remembered at all takes as much room as a few.
+    /// About how many changes are remembered of the transaction. Its own entry takes as much room as a few changes.
     fn weight(&self) -> usize {
         4 + self.unindexed.len() + self.index.as_ref().map_or(0, |index| 16 + index.recent.len() + index.older.len())
     }
@@ -183,17 +189,18 @@ impl Transaction {
 impl Delivered {
     /// Fails if one of `changes`, which are in order, happened before one that has been delivered.
     pub fn check(&mut self, changes: &[Change], entries: &[Entry]) -> Result<(), ResendReason> {
-        let (mut truncating, mut met) = (HashSet::default(), HashSet::default());
+        let mut truncating = HashSet::default();
+        let mut seen_keys = HashSet::default();
         for run in changes.chunk_by(|a, b| writer(a, entries) == writer(b, entries)) {
             let writer = writer(&run[0], entries);
             if run[0].op == Some(Op::Truncate) {
-                truncating.insert(writer.0);
+                truncating.insert(writer.transaction);
             }
             let Some(transaction) = self.transactions.get_mut(&writer) else { continue };
             let index = transaction.index();
-            for change in run.iter().filter(|change| change.op.is_some() && !truncating.contains(&writer.0)) {
+            for change in run.iter().filter(|change| change.op.is_some() && !truncating.contains(&writer.transaction)) {
                 let step = Step::of(change, entries);
-                let is_next = met.insert((writer, step.key));
+                let is_next = seen_keys.insert((writer, step.key));
                 if index.replaced.contains(step.made) || (is_next && index.is_late(step)) {
                     return Err(OVERLAPPED);
                 }
@@ -206,7 +213,7 @@ impl Delivered {
         for run in changes.chunk_by(|a, b| writer(a, entries) == writer(b, entries)) {
             let writer = writer(&run[0], entries);
             if run[0].op == Some(Op::Truncate) {
-                self.transactions.retain(|(other, _), _| *other != writer.0);
+                self.transactions.retain(|other, _| other.transaction != writer.transaction);
                 continue;
             }
             let transaction = self.transactions.entry(writer).or_default();
@@ -215,7 +222,8 @@ impl Delivered {
             transaction.last_entry = run[run.len() - 1].reach;
         }
         if self.transactions.values().map(Transaction::weight).sum::<usize>() > 2 * CHANGES {
-            let newest_first = self.transactions.values().sorted_unstable_by_key(|known| Reverse(known.last_entry));
+            let newest_first =
+                self.transactions.values().sorted_unstable_by_key(|transaction| Reverse(transaction.last_entry));
             let mut weight = 0;
             let kept = newest_first.take_while_inclusive(|transaction| {
                 weight += transaction.weight();
@@ -244,7 +252,7 @@ mod tests {
     use crate::model::{Mark, Span};
 
     /// What one transaction does to one key, in order, as the places that each change replaces and makes.
-    fn story(rng: &mut fastrand::Rng) -> Vec<(u64, u64)> {
+    fn history(rng: &mut fastrand::Rng) -> Vec<(u64, u64)> {
         let mut present = u64::from(rng.bool());
         let step = |place| {
             let made = if present == 0 || rng.bool() { place } else { 0 };
@@ -272,34 +280,38 @@ mod tests {
         steps.iter().map(change).collect()
     }
 
-    /// Each change follows from the one before, and they begin and end as `story` does.
-    fn retells(changes: &[Change], story: &[(u64, u64)]) -> bool {
+    /// Each change follows from the one before, and they begin and end as `history` does.
+    fn is_equivalent(changes: &[Change], history: &[(u64, u64)]) -> bool {
         let follows = changes.array_windows().all(|[first, next]| first.made == next.replaced);
-        let existed = story[0].0 != 0;
-        follows && (changes[0].replaced != 0) == existed && changes[changes.len() - 1].made == story[story.len() - 1].1
+        let existed = history[0].0 != 0;
+        follows
+            && (changes[0].replaced != 0) == existed
+            && changes[changes.len() - 1].made == history[history.len() - 1].1
     }
 
     #[test]
     fn changes_in_any_order_are_put_right_or_noticed() {
-        let (mut rng, entries) = (fastrand::Rng::with_seed(12), [Entry::new(0, Mark::New, 0, Span::default())]);
+        let mut rng = fastrand::Rng::with_seed(12);
+        let entries = [Entry::new(0, Mark::New, 0, Span::default())];
         for round in 0..5000 {
-            let story = story(&mut rng);
-            let mut logged = story.clone();
+            let history = history(&mut rng);
+            let mut logged = history.clone();
             if round % 10 != 0 {
                 rng.shuffle(&mut logged);
             }
             let mut whole = changes(&logged);
             order(&mut whole, &entries);
-            assert!(retells(&whole, &story), "{logged:?}");
+            assert!(is_equivalent(&whole, &history), "{logged:?}");
 
-            let (mut split, mut delivered) = (changes(&logged), Delivered::default());
+            let mut split = changes(&logged);
+            let mut delivered = Delivered::default();
             let (first, second) = split.split_at_mut(rng.usize(1..logged.len()));
             order(first, &entries);
             order(second, &entries);
             delivered.add(first, &entries);
             let noticed = delivered.check(second, &entries).is_err();
-            assert!(!(noticed && logged == story), "{logged:?}");
-            assert!(noticed || split[split.len() - 1].made == story[story.len() - 1].1, "{logged:?}");
+            assert!(!(noticed && logged == history), "{logged:?}");
+            assert!(noticed || split[split.len() - 1].made == history[history.len() - 1].1, "{logged:?}");
         }
     }
 }

@@ -3,17 +3,13 @@
 use anyhow::Result;
 
 use super::layouts::Group;
+use super::metadata::has_versions;
 use super::types::{self, Fields};
 use crate::dialect::sql::{Sql, sql};
 use crate::dialect::{ChangePage, ReadRequest};
-use crate::model::{ChangeTable, Column, Entry, Layout, Mark, RowVersion};
+use crate::model::{ChangeTable, Column, Entry, Layout, Mark, RowVersion, Span};
 
-/// Revision 1 logged a count of written rows and the trigger's depth instead.
-pub(super) fn has_versions(change_table: &ChangeTable) -> bool {
-    change_table.captured_schema.revision > 1
-}
-
-/// For the rows of one layout.
+/// The select list for the rows of one layout.
 pub(super) struct SelectList<'a> {
     pub request: &'a ReadRequest<'a>,
     pub layout: &'a Layout,
@@ -25,7 +21,7 @@ pub(super) struct SelectList<'a> {
 }
 
 impl SelectList<'_> {
-    /// A null is the one value that costs the server nothing to send, so it stands for the commonest.
+    /// A null costs the server nothing to send, so the commonest `op` and `depth` are sent as null.
     pub fn sql(&self) -> Result<Sql> {
         let mut values = vec![sql!("pos, tx, ts, nullif(op, '{}')", if self.paired { 'u' } else { 'i' })];
         values.push(match has_versions(&self.request.cut.change_table) {
@@ -40,52 +36,51 @@ impl SelectList<'_> {
         Ok(Sql::list(values))
     }
 
-    /// Whether the row has been scanned, if that is asked, and then its values.
+    /// The expressions for one row image: whether the scan has passed the row, if the request has a cursor, and then
+    /// the row's values.
     fn image(&self, prefix: &'static str) -> Result<Vec<Sql>> {
         let Self { request, layout, .. } = self;
         let captured_schema = &request.cut.change_table.captured_schema;
-        let has_slots = self.group.has_slots();
-        let slots = if has_slots && types::fit_a_page(captured_schema.captured()) {
-            captured_schema.captured().count()
-        } else {
-            0
-        };
-        let stored = |(index, column): &(usize, Column)| match index.checked_sub(slots) {
+        let has_typed = self.group.has_typed_values() && types::fit_a_page(captured_schema.captured());
+        let typed_columns = if has_typed { captured_schema.captured().count() } else { 0 };
+        // The columns past the typed ones are held as text, in the array `vals`.
+        let stored = |(index, column): &(usize, Column)| match index.checked_sub(typed_columns) {
             None => sql!("{prefix}{}", Sql::trusted(ChangeTable::slot(*index, column))),
             Some(place) => sql!("vals[{}]::{}", place + 1, types::storage(column)),
         };
         let mut values = Vec::new();
         if let Some((chunk_key, cursor)) = request.cursor {
-            let slot = |key_column: &Column| {
-                let slot = layout.columns.iter().find(|(_, column)| column.name == key_column.name)?;
-                let collate = key_column
-                    .storage
-                    .collation
-                    .as_ref()
-                    .map(|name| sql!(" COLLATE {}", Sql::trusted(name)))
-                    .unwrap_or_default();
-                Some(sql!("{}::{}{collate}", stored(slot), types::storage(key_column)))
+            let key_value = |key_column: &Column| {
+                let logged = layout.columns.iter().find(|(_, column)| column.name == key_column.name)?;
+                let collation = key_column.storage.collation.as_ref();
+                let collate = collation.map(|name| sql!(" COLLATE {}", Sql::trusted(name))).unwrap_or_default();
+                Some(sql!("{}::{}{collate}", stored(logged), types::storage(key_column)))
             };
-            values.push(match chunk_key.iter().map(slot).collect::<Option<Vec<_>>>() {
-                Some(slots) => sql!("({}) <= ({})", Sql::list(slots), types::cursor_values(chunk_key, cursor)?),
+            values.push(match chunk_key.iter().map(key_value).collect::<Option<Vec<_>>>() {
+                Some(key) => sql!("({}) <= ({})", Sql::list(key), types::cursor_values(chunk_key, cursor)?),
                 // Rows without the key are never delivered.
                 None => sql!("NULL"),
             });
         }
-        values.extend(layout.columns.iter().map(|slot| types::readable(&slot.1, &sql!("({})", stored(slot)))));
+        let readable = |logged @ (_, column): &(usize, Column)| types::readable(column, &sql!("({})", stored(logged)));
+        values.extend(layout.columns.iter().map(readable));
         Ok(values)
     }
 
     #[inline]
     pub fn decode(&self, mut fields: Fields<'_>, page: &mut ChangePage) -> Result<()> {
-        let (at, writer, ts) = (fields.integer()?, fields.integer()?, fields.timestamp()?);
+        let at = fields.integer()?;
+        let writer = fields.integer()?;
+        let ts = fields.timestamp()?;
         let letter = fields.next()?;
         let is_whole_update = self.paired && letter.is_none();
         let mark = letter.map_or(if is_whole_update { Mark::New } else { Mark::Insert }, Mark::from_letter);
-        let mut entry = Entry::new(at.cast_unsigned(), mark, ts, Default::default());
-        (entry.writer, entry.layout) = (writer.cast_unsigned(), self.index);
+        let mut entry = Entry::new(at.cast_unsigned(), mark, ts, Span::default());
+        entry.writer = writer.cast_unsigned();
+        entry.layout = self.index;
         if has_versions(&self.request.cut.change_table) {
-            let (file, command) = (fields.integer()? as u32, fields.integer()? as u32);
+            let file = fields.integer()? as u32;
+            let command = fields.integer()? as u32;
             entry.version = RowVersion { file, command, place: fields.tid()? };
         } else {
             entry.writes = fields.integer()?.cast_unsigned();

@@ -3,7 +3,7 @@
 //! A COPY cannot be stopped halfway without losing its transaction, and a number of rows that suited small rows may
 //! be gigabytes of the large ones that follow. So each read is first bounded in bytes.
 
-use super::catalog::EngineMetadata;
+use super::metadata::EngineMetadata;
 use super::types;
 use crate::dialect::sql::{Sql, shallow, sql};
 use crate::model::{ChangeTable, Column, Kind};
@@ -18,16 +18,19 @@ const FIXED_BYTES: usize = 12;
 pub(super) struct RowSize {
     /// The values whose size varies, which the expressions name.
     pub values: Vec<Sql>,
-    /// Close to the truth. It has to decompress large values, unless they are text or binary.
+    /// Close to the true size. To work it out, the server must decompress large values, unless they are text or binary.
     pub exact: Sql,
-    /// No less than about `exact`, and cheap.
+    /// A rough upper bound on `exact` that is cheap to work out.
     pub at_most: Sql,
 }
 
 impl RowSize {
-    /// `stored` has each value of a row, as a column's name in SQL.
+    /// `stored` pairs the SQL that names each value of a row with the value's column.
     pub fn of<'a>(stored: impl Iterator<Item = (Sql, &'a Column)>) -> Self {
-        let (mut values, mut exact, mut at_most, mut fixed) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let mut values = Vec::new();
+        let mut exact = Vec::new();
+        let mut at_most = Vec::new();
+        let mut fixed = 0;
         for (value, column) in stored {
             fixed += FIXED_BYTES;
             let is_string = matches!(types::element(column), "text" | "varchar" | "bpchar" | "bytea");
@@ -57,17 +60,19 @@ impl RowSize {
         Self { values, exact: sum(exact), at_most: sum(at_most) }
     }
 
-    /// Of a row of the change table, which may hold both halves of an update.
+    /// The size of a row of the change table, which may hold both halves of an update.
     pub fn logged(change_table: &ChangeTable) -> Self {
         let paired = EngineMetadata::of(&change_table.captured_schema.metadata).is_ok_and(|metadata| metadata.paired);
         let captured = || change_table.captured_schema.captured();
-        let prefixes = ["", "old_"].into_iter().take(usize::from(types::fit_a_page(captured())) + usize::from(paired));
-        let slots = prefixes.flat_map(|prefix| {
-            captured().enumerate().map(move |(index, column)| {
-                (sql!("{prefix}{}", Sql::trusted(ChangeTable::slot(index, column))), column)
-            })
-        });
+        let mut stored = Vec::new();
+        let images = usize::from(types::fit_a_page(captured())) + usize::from(paired);
+        for prefix in ["", "old_"].into_iter().take(images) {
+            for (index, column) in captured().enumerate() {
+                stored.push((sql!("{prefix}{}", Sql::trusted(ChangeTable::slot(index, column))), column));
+            }
+        }
         let texts = Column { array: true, ..Column::default() };
-        Self::of(slots.chain([(sql!("vals"), &texts)]))
+        stored.push((sql!("vals"), &texts));
+        Self::of(stored.into_iter())
     }
 }

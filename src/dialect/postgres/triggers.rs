@@ -5,24 +5,25 @@
 //! clause would log rows in their true order, but any role that can name it could forge changes with it. So the
 //! triggers log which row versions a change replaced and made, and the drain puts the changes in order.
 //!
-//! Each trigger checks that it fired on the captured table, and that the table still has its columns. If it has not,
-//! the trigger logs the row as text with a label that describes it.
+//! Each trigger checks that it fired on the captured table, and that the table still has the columns that it had at
+//! `install`. If the columns differ, the trigger logs the row as text, with a label that describes them.
 
 use anyhow::{Context, Result};
 use askama::Template;
 use itertools::Itertools;
 
-use super::catalog::{EVENTS, EngineMetadata, Family};
-use super::spill::Relations;
+use super::catalog::EVENTS;
+use super::metadata::{EngineMetadata, Family};
+use super::relations::Relations;
 use super::{ident, literal, own, qualified, types};
 use crate::dialect::sql::{Sql, sql, statement, wrapped};
 use crate::model::{ChangeTable, Column};
 
-/// Where a change stands among the others of its table.
+/// The expression for a change's position, which orders it among the other changes of its table.
 const POSITION: &str =
     "CASE WHEN rowtap.orders_by_wal() THEN pg_catalog.pg_current_wal_insert_lsn() ELSE rowtap.clock_position() END";
 
-/// How the names of a change table's functions begin.
+/// The names of a change table's functions, each without its `_ID` suffix.
 pub(super) const FUNCTIONS: [&str; 7] = ["insert", "update", "delete", "truncate", "other_table", "shape", "table"];
 
 #[derive(Template)]
@@ -36,28 +37,28 @@ pub(super) struct MakePrivate {
 #[derive(Template)]
 #[template(path = "postgres/change_table.sql")]
 struct CreateChangeTable<'a> {
-    c: &'a Pieces,
+    pieces: &'a Pieces,
 }
 
 #[derive(Template)]
-#[template(path = "postgres/shape_function.sql")]
-struct ShapeFunction<'a> {
-    c: &'a Pieces,
+#[template(path = "postgres/helper_functions.sql")]
+struct HelperFunctions<'a> {
+    pieces: &'a Pieces,
 }
 
 #[derive(Template)]
 #[template(path = "postgres/row_function.sql")]
 struct RowFunction<'a> {
-    c: &'a Pieces,
+    pieces: &'a Pieces,
     role: &'static str,
-    /// The rows that it logs, each with its `op`.
+    /// The `op` and the record, `OLD` or `NEW`, of each row image that the function logs.
     images: &'static [(&'static str, &'static str)],
 }
 
 #[derive(Template)]
 #[template(path = "postgres/truncate_function.sql")]
 struct TruncateFunction<'a> {
-    c: &'a Pieces,
+    pieces: &'a Pieces,
 }
 
 #[derive(Template)]
@@ -72,55 +73,60 @@ struct CreateTrigger<'a> {
 #[derive(Template)]
 #[template(path = "postgres/trial.sql")]
 struct Trial<'a> {
-    c: &'a Pieces,
+    pieces: &'a Pieces,
     triggers: Vec<String>,
     column: Sql,
 }
 
-/// The change table and its functions, which are then tried out.
+/// The statements that make the change table and its functions, and then try the functions out on an empty table.
 pub(super) fn create_change_table(change_table: &ChangeTable) -> Result<Vec<String>> {
-    let c = &Pieces::new(change_table)?;
-    let function = |role: &str| own(&format!("{role}_{}", c.id));
+    let pieces = &Pieces::new(change_table)?;
+    let function = |role: &str| own(&format!("{role}_{}", pieces.id));
     let private = MakePrivate {
-        relations: Sql::list([&c.changes, &c.spill, &c.switch].map(Sql::clone)),
+        relations: Sql::list([&pieces.changes, &pieces.spill, &pieces.switch].map(Sql::clone)),
         functions: wrapped(FUNCTIONS.map(function), ", ", 6),
         with_schema: false,
     };
     let mut all = vec![
-        statement(&CreateChangeTable { c })?,
-        statement(&ShapeFunction { c })?,
-        statement(&RowFunction { c, role: "insert", images: &[("i", "NEW")] })?,
-        statement(&RowFunction { c, role: "update", images: &[("o", "OLD"), ("n", "NEW")] })?,
-        statement(&RowFunction { c, role: "delete", images: &[("d", "OLD")] })?,
-        statement(&TruncateFunction { c })?,
+        statement(&CreateChangeTable { pieces })?,
+        statement(&HelperFunctions { pieces })?,
+        statement(&RowFunction { pieces, role: "insert", images: &[("i", "NEW")] })?,
+        statement(&RowFunction { pieces, role: "update", images: &[("o", "OLD"), ("n", "NEW")] })?,
+        statement(&RowFunction { pieces, role: "delete", images: &[("d", "OLD")] })?,
+        statement(&TruncateFunction { pieces })?,
         statement(&private)?,
     ];
-    if c.family == Family::Partitioned {
-        all.push(format!(
-            "-- Whoever adds a partition gives it these triggers. On any other table they log nothing.\n\
+    if pieces.family == Family::Partitioned {
+        all.push(
+            sql!(
+                "-- Whoever adds a partition gives it these triggers. On any other table they log nothing.\n\
              GRANT EXECUTE ON FUNCTION {} TO PUBLIC",
-            Sql::list(EVENTS.map(function))
-        ));
+                Sql::list(EVENTS.map(function))
+            )
+            .to_string(),
+        );
     }
     let on_trial = |role: &&str| create_trigger(change_table, role, sql!("rowtap.trial"));
     let triggers = EVENTS.iter().chain(&["truncate"]).map(on_trial).try_collect()?;
-    let column = change_table.captured_schema.captured().next().context("it has no column left to capture")?;
-    all.push(statement(&Trial { c, triggers, column: ident(&column.name) })?);
+    let column = change_table
+        .captured_schema
+        .captured()
+        .next()
+        .context("it has no column left to capture; bring one back with --include-column")?;
+    all.push(statement(&Trial { pieces, triggers, column: ident(&column.name) })?);
     Ok(all)
 }
 
-/// They fire for replication too.
+/// The triggers are enabled ALWAYS, so that they also fire for the writes of logical replication.
 pub(super) fn create_triggers(change_table: &ChangeTable) -> Result<Vec<String>> {
-    let only = if EngineMetadata::of(&change_table.captured_schema.metadata)?.family == Family::Inherited {
-        "ONLY "
-    } else {
-        ""
-    };
+    let family = EngineMetadata::of(&change_table.captured_schema.metadata)?.family;
+    let only = if family == Family::Inherited { "ONLY " } else { "" };
     let mut all = Vec::new();
     for spec in &change_table.captured_schema.trigger_specs {
-        let (name, on) = (ident(&change_table.trigger_name(&spec.role)), qualified(&spec.on));
+        let name = ident(&change_table.trigger_name(&spec.role));
+        let on = qualified(&spec.on);
         all.push(create_trigger(change_table, &spec.role, on.clone())?);
-        all.push(format!("ALTER TABLE {only}{on} ENABLE ALWAYS TRIGGER {name}"));
+        all.push(sql!("ALTER TABLE {only}{on} ENABLE ALWAYS TRIGGER {name}").to_string());
     }
     Ok(all)
 }
@@ -130,13 +136,13 @@ fn create_trigger(change_table: &ChangeTable, role: &str, on: Sql) -> Result<Str
 }
 
 /// A column of the change table that holds values in their own type.
-struct Typed {
-    slot: Sql,
+struct LogColumn {
+    name: Sql,
     storage: Sql,
     column: Column,
 }
 
-/// The pieces of a change table's SQL.
+/// The pieces of SQL from which the templates build a change table and its functions.
 struct Pieces {
     id: i64,
     changes: Sql,
@@ -147,7 +153,7 @@ struct Pieces {
     family: Family,
     paired: bool,
     /// Empty if a typed row might not fit a page.
-    typed: Vec<Typed>,
+    typed: Vec<LogColumn>,
     ids: Sql,
     names: Sql,
     types: Sql,
@@ -163,8 +169,8 @@ impl Pieces {
         } else {
             Vec::new()
         };
-        let typed = |(index, column): (usize, &&Column)| Typed {
-            slot: Sql::trusted(ChangeTable::slot(index, column)),
+        let typed = |(index, column): (usize, &&Column)| LogColumn {
+            name: Sql::trusted(ChangeTable::slot(index, column)),
             storage: types::storage(column),
             column: (*column).clone(),
         };
@@ -197,7 +203,8 @@ impl Pieces {
 
     /// True if the trigger for `role` fired on a table that holds rows of the captured one.
     fn is_captured(&self, role: &'static str) -> Sql {
-        let (id, table) = (self.id, sql!("rowtap.table_{}()", self.id));
+        let id = self.id;
+        let table = sql!("rowtap.table_{id}()");
         let is_itself = sql!("TG_RELID OPERATOR(pg_catalog.=) {table}");
         match self.family {
             Family::Alone | Family::Child => is_itself,
@@ -209,22 +216,24 @@ impl Pieces {
         }
     }
 
-    /// True of the row of `pg_trigger` that marks the captured table. Only rowtap's role may use that function.
+    /// True of the row of `pg_trigger` for the TRUNCATE trigger, which marks the captured table. Only rowtap's role may
+    /// use that trigger's function, so no other role can mark a table.
     fn is_truncate_trigger(&self) -> Sql {
         sql!("tgfoid = 'rowtap.truncate_{}'::regproc", self.id)
     }
 
-    /// Null if the table has the columns that it had. `row` only lends its type.
-    fn captured_schema(&self, row: &'static str) -> Sql {
+    /// An expression that is null if the table has the columns that it had at `install`, and else describes its
+    /// columns. Only the type of `row` is used.
+    fn changed_columns(&self, row: &'static str) -> Sql {
         sql!("rowtap.shape_{0}(rowtap.table_{0}(), CASE WHEN false THEN {row} END)", self.id)
     }
 
-    /// What every logged row has.
+    /// The columns that every logged row has.
     fn head_columns(&self) -> Sql {
         sql!("pos, tx, ts, {}file, command, op, version", self.if_shared("member, "))
     }
 
-    /// `text`, if other tables hold some of this one's rows.
+    /// `text` if partitions or children hold some of the table's rows, and else nothing.
     fn if_shared(&self, text: &'static str) -> &'static str {
         if matches!(self.family, Family::Partitioned | Family::Inherited) { text } else { "" }
     }
@@ -234,13 +243,13 @@ impl Pieces {
         sql!("pg_catalog.pg_sequence_last_value('{}') IS NOT NULL", self.switch)
     }
 
-    fn slots(&self, prefix: &'static str) -> Sql {
-        wrapped(self.typed.iter().map(|column| sql!("{prefix}{}", column.slot)), ", ", 6)
+    fn log_columns(&self, prefix: &'static str) -> Sql {
+        wrapped(self.typed.iter().map(|column| sql!("{prefix}{}", column.name)), ", ", 6)
     }
 
-    /// `row` is `NEW` or `OLD`.
+    /// The values for the typed columns. `row` is `NEW` or `OLD`.
     fn values(&self, row: &'static str) -> Sql {
-        let value = |Typed { column, storage, .. }: &Typed| {
+        let value = |LogColumn { column, storage, .. }: &LogColumn| {
             let name = ident(&column.name);
             // PL/pgSQL finds no field by a name that has escapes, but the server finds it in the whole row.
             let field = if name.as_str().starts_with("U&") { sql!("({row}).{name}") } else { sql!("{row}.{name}") };

@@ -1,5 +1,5 @@
-//! Postgres's types. The common ones are read in binary and written out here, which costs the server least.
-//! It gives the text form of the rest.
+//! Postgres's types. The common types are read in binary and formatted here, which costs the server least. The server
+//! sends all other types in their text form.
 
 use anyhow::{Result, bail};
 
@@ -13,7 +13,7 @@ use crate::model::{Column, Cursor, Images, Kind, Scalar, Storage, Type, Value};
 /// 2000-01-01, from which Postgres counts, in days since 1970.
 pub(super) const EPOCH: i64 = 10_957;
 
-/// `storage.type_name` is a name in `pg_catalog`, with `[]` for an array.
+/// The name in `pg_catalog` of the column's stored type, or of its elements if the column is an array.
 pub(super) fn element(column: &Column) -> &str {
     column.storage.type_name.trim_end_matches("[]")
 }
@@ -53,7 +53,7 @@ impl ColumnTypes for Postgres {
 }
 
 fn set_type(column: &mut Column) {
-    // A name in quotes is of a user's type, and any brackets are part of it.
+    // A quoted name is that of a user's type, and any parentheses in it are part of the name and give no size.
     let sizes = if column.declared.contains('"') { Vec::new() } else { types::sizes(&column.declared) };
     column.logical = match element(column) {
         "jsonb" => Type::Json(true),
@@ -74,14 +74,16 @@ pub(super) fn readable(column: &Column, stored: &Sql) -> Sql {
         Some(_) if column.kind != Kind::Json => stored.clone(),
         _ if column.array && matches!(element(column), "json" | "jsonb") => sql!("{stored}::text[]"),
         Some(_) => sql!("{stored}::text"),
-        // A cast to text is not always the type's own text form. The delimiter of box arrays rules out the other way.
+        // A cast to text does not always give the type's own text form, so the arms below avoid it. Box arrays cannot:
+        // their delimiter is `;`, so their text cannot be parsed as a text array.
         None if column.array && element(column) == "box" => sql!("{stored}::text[]"),
         None if column.array => sql!("{stored}::text::text[]"),
         None => sql!("CASE WHEN {stored} IS NOT NULL THEN format('%s', {stored}) END"),
     }
 }
 
-/// A row that fits a page in the table might not with the change table's own columns beside it.
+/// Whether a row of the change table with these typed columns is sure to fit a page. A row that fits in the captured
+/// table might not fit once the change table's own columns are beside it.
 pub(super) fn fit_a_page<'a>(columns: impl Iterator<Item = &'a Column>) -> bool {
     let width = |column: &Column| match element(column) {
         _ if column.array => 24,
@@ -121,12 +123,12 @@ fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
             let escapes: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
             return Ok(Sql::trusted(format!("E'{escapes}'::{}", storage(column))));
         }
-        Scalar::Double(_) => bail!("a float is no cursor"),
+        Scalar::Double(_) => bail!("a table cannot be read in chunks by a floating-point column"),
     };
     Ok(sql!("{}::{}", literal(&text), storage(column)))
 }
 
-/// Postgres has no year zero and no signed years.
+/// Turns an ISO 8601 date into Postgres's form, which has no year zero and no signed years.
 fn from_iso(text: &str) -> String {
     let split = text.get(1..).and_then(|rest| rest.find('-')).map(|at| text.split_at(at + 1));
     match split.map(|(year, rest)| (year.parse::<i32>(), rest)) {
@@ -141,9 +143,9 @@ pub(super) struct Fields<'a>(pub &'a [u8]);
 impl<'a> Fields<'a> {
     #[inline]
     pub fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
-        let (acknowledged, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
+        let (bytes, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
         self.0 = rest;
-        Ok(*acknowledged)
+        Ok(*bytes)
     }
 
     #[inline]
@@ -158,7 +160,7 @@ impl<'a> Fields<'a> {
         Ok(self.next()?.map_or(0, integer))
     }
 
-    /// The next field, a row's place in its file, as a number that is above zero. Null is zero.
+    /// The next field, which is a `tid`, as a number above zero. Null is zero.
     #[inline]
     pub fn tid(&mut self) -> Result<u64> {
         /// A page of the largest size holds fewer rows than this.
@@ -221,11 +223,14 @@ fn scalar(kind: Kind, field: Option<&[u8]>, images: &mut Images) -> Result<()> {
         Kind::Integer => images.push(Value::Integer(integer(bytes))),
         Kind::Unsigned => images.push(Value::Unsigned(u32::from_be_bytes(bytes.try_into()?).into())),
         // Every NaN is the same value, whatever its bits.
-        Kind::Real => images
-            .push(Value::Real(Some(f32::from_be_bytes(bytes.try_into()?)).filter(|n| !n.is_nan()).unwrap_or(f32::NAN))),
-        Kind::Double => images.push(Value::Double(
-            Some(f64::from_be_bytes(bytes.try_into()?)).filter(|n| !n.is_nan()).unwrap_or(f64::NAN),
-        )),
+        Kind::Real => {
+            let number = f32::from_be_bytes(bytes.try_into()?);
+            images.push(Value::Real(if number.is_nan() { f32::NAN } else { number }));
+        }
+        Kind::Double => {
+            let number = f64::from_be_bytes(bytes.try_into()?);
+            images.push(Value::Double(if number.is_nan() { f64::NAN } else { number }));
+        }
         Kind::Decimal => images.push_text(|out| numeric(out, Fields(bytes)))?,
         Kind::Text | Kind::Json | Kind::Any => images.push(Value::Text(bytes)),
         Kind::Uuid => {
@@ -251,11 +256,13 @@ fn moment(out: &mut Vec<u8>, kind: Kind, count: i64) {
     }
 }
 
-/// Groups of four decimal digits, the first of which is worth 10000 to the power of `weight`.
+/// Formats a binary numeric. It has groups of four decimal digits, of which the first is worth 10000 to the power of
+/// `weight`.
 fn numeric(out: &mut Vec<u8>, mut fields: Fields<'_>) -> Result<()> {
     fields.take::<2>()?;
     let weight = isize::from(i16::from_be_bytes(fields.take()?));
-    let (sign, scale) = (u16::from_be_bytes(fields.take()?), usize::from(u16::from_be_bytes(fields.take()?)));
+    let sign = u16::from_be_bytes(fields.take()?);
+    let scale = usize::from(u16::from_be_bytes(fields.take()?));
     out.extend_from_slice(match sign {
         0 => b"",
         0x4000 => b"-",

@@ -1,4 +1,4 @@
-//! The read-only transaction in which a round sees the database at one moment.
+//! The view: the read-only transaction in which a drain sees the database at one moment.
 
 use anyhow::{Result, bail};
 use askama::Template;
@@ -8,7 +8,7 @@ use crate::dialect::sql::Sql;
 use crate::fault::Passing;
 use crate::model::TableName;
 
-/// How often a view is opened anew because DDL committed just as it was being opened.
+/// How many times to try opening a view, when DDL commits between its snapshot and its locks.
 const TRIES: usize = 3;
 
 #[derive(Template)]
@@ -25,7 +25,8 @@ struct GiveWay {
 }
 
 impl Postgres {
-    /// To a snapshot from before it, a table that was rewritten looks empty. So the view must begin after any DDL.
+    /// A table that was rewritten looks empty to a snapshot from before the rewrite. So the view must begin after any
+    /// DDL on the `pinned` tables.
     pub(super) fn begin_view(&mut self, pinned: &[TableName]) -> Result<()> {
         for _ in 0..TRIES {
             self.db.begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
@@ -39,7 +40,7 @@ impl Postgres {
             }
             self.end_view()?;
         }
-        bail!(Passing::Busy("it is being altered again and again".into()))
+        bail!(Passing::Busy("the table was altered each time that rowtap began to read it; try again later".into()))
     }
 
     pub(super) fn end_view(&mut self) -> Result<()> {
@@ -47,7 +48,7 @@ impl Postgres {
         self.db.end(false)
     }
 
-    /// Until the view ends, a session that waits for one of its locks ends it.
+    /// From now until the view ends, another connection ends the view if any session waits for one of its locks.
     pub(super) fn give_way_to_ddl(&mut self) -> Result<()> {
         let give_way = GiveWay { reader: self.db.value("SELECT pg_backend_pid()")?.parse()? }.render()?;
         self.db.watch_locks(move |lock_watcher| Ok(lock_watcher.value(&give_way)? == "t"))

@@ -7,36 +7,76 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use askama::Template;
 use itertools::Itertools;
 
+use super::relations::Relations;
 use super::sizes::RowSize;
-use super::spill::{self, Relations};
-use super::{literal, own};
+use super::{literal, own, predicates};
 use crate::dialect::driver::Driver;
+use crate::dialect::row::{FromRow, row};
 use crate::dialect::sql::{Sql, sql};
 use crate::fault::Passing;
 use crate::model::{Acknowledged, ChangeRange, ChangeTable, Committed};
 
 const PAGES_A_ZONE: u32 = 32;
 
-/// Ranges of pages this close together are read as one.
+/// A statement reads at most this many ranges of pages. Beyond that, the ranges that lie closest together are joined.
 const MOST_RANGES: usize = 16;
 
 #[derive(Template)]
-#[template(path = "postgres/zones.sql")]
+#[template(path = "postgres/cut.sql")]
 struct ZonesQuery<'a> {
     table: &'a Sql,
     of_spill: bool,
     pages: u32,
-    fresh: Option<Sql>,
+    newer: Option<Sql>,
     snapshot: Option<Sql>,
-    had: &'a Sql,
+    is_acknowledged: &'a Sql,
     bytes: &'a Sql,
 }
 
-/// Which positions lie on a run of a change table's pages, where it has no index.
+#[derive(Template)]
+#[template(path = "postgres/cut_start.sql")]
+struct CutStartQuery {
+    changes: Sql,
+    spill: Sql,
+}
+
+row! {
+    /// The result of `cut_start.sql`.
+    struct CutStart {
+        snapshot: String,
+        pages: u64,
+        has_spilled_rows: bool,
+    }
+}
+
+row! {
+    /// The values of [`pinning`] and [`rewritten`].
+    struct Pinned {
+        files: String,
+        rewritten: bool,
+    }
+}
+
+row! {
+    /// A row of `cut.sql`. `labels` and `members` are JSON arrays, or empty.
+    struct ZoneRow {
+        of_spill: bool,
+        page: u32,
+        lowest: u64,
+        highest: u64,
+        rows: usize,
+        labels: String,
+        members: String,
+        paired: bool,
+        bytes: usize,
+    }
+}
+
+/// The lowest and highest position on a run of a change table's pages.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Zone {
     pub page: u32,
@@ -46,7 +86,7 @@ pub(super) struct Zone {
 }
 
 impl Zone {
-    /// Those that can hold rows past `after`, up to `through`. `zones` are in the order of their highest position.
+    /// The zones that can hold rows past `after`, up to `through`. `zones` must be sorted by their highest position.
     pub fn between(zones: &[Zone], after: u64, through: u64) -> impl Iterator<Item = Zone> {
         zones[zones.partition_point(|zone| zone.highest <= after)..]
             .iter()
@@ -55,22 +95,25 @@ impl Zone {
     }
 }
 
-/// One change table's part of a cut. A zone may be of the table or of its spill, and is read from both.
+/// One change table's part of a cut. A zone may be of the change table or of its spill table, and its pages are read
+/// from both.
 #[derive(Default)]
 pub(super) struct Zones {
-    pub stem: String,
+    pub base_name: String,
     pub snapshot: String,
+    /// The files that the change table and its spill table were in.
     pub files: String,
-    /// Of the table without its spill, and how many of those lie in zones of the cut.
+    /// The pages of the change table without its spill table, and how many of them lie in zones of the cut.
     pub pages: u64,
     pub useful_pages: u64,
-    /// Its spill is not empty.
-    pub spilt: bool,
+    /// The spill table is not empty.
+    pub has_spilled_rows: bool,
     pub acknowledged: Acknowledged,
-    /// By their highest position.
+    /// Sorted by their highest position.
     zones: Vec<Zone>,
     /// By a zone's first page: the most bytes that its rows take once they have been read.
     bytes: HashMap<u32, usize>,
+    /// The distinct labels of the rows that describe their own columns.
     pub labels: Vec<String>,
     /// The tables that row triggers fired on.
     pub members: Vec<u32>,
@@ -86,49 +129,50 @@ impl Zones {
         acknowledged: &Acknowledged,
         earlier: Option<&str>,
     ) -> Result<Self> {
-        let stem = &change_table.stem();
-        let Relations { changes, spill, .. } = &Relations::of(stem);
-        let about = db.texts(&format!(
-            "SELECT pg_current_snapshot(), pg_relation_size('{changes}') / current_setting('block_size')::int, \
-             pg_relation_size('{spill}') > 0"
-        ))?;
-        let [snapshot, pages, spilt] = about.into_iter().next().context("the server gave no snapshot")?;
-        let (snapshot, pages, spilt) = (earlier.map_or(snapshot, str::to_owned), pages.parse()?, spilt == "t");
+        let base_name = &change_table.stem();
+        let Relations { changes, spill, .. } = &Relations::of(base_name);
+        let start = CutStartQuery { changes: literal(changes), spill: literal(spill) };
+        let CutStart { snapshot, pages, has_spilled_rows } = CutStart::one(db.query(&start.render()?)?)?;
         let mut map = Self {
-            stem: stem.to_owned(),
-            snapshot,
+            base_name: base_name.to_owned(),
+            snapshot: earlier.map_or(snapshot, str::to_owned),
             pages,
-            spilt,
+            has_spilled_rows,
             acknowledged: acknowledged.clone(),
             ..Self::default()
         };
-        if pages == 0 && !spilt {
+        if pages == 0 && !has_spilled_rows {
             return Ok(map);
         }
-        // The savepoint gives the locks back, or a view of many tables would fill the server's table of them.
-        let pinned = db.texts(&format!("SAVEPOINT mapping; {}, {}", pinning(stem), rewritten(stem)))?;
-        let [files, rewritten] = pinned.into_iter().next().context("the server named no file")?;
-        ensure!(rewritten != "t", Passing::Busy(format!("{changes} was rewritten just now; try again")));
-        let (had, bytes, mut queries) = (&had(acknowledged), &RowSize::logged(change_table).at_most, Vec::new());
-        let fresh = spill::fresh(acknowledged).map(|conditions| Sql::join(conditions, " OR "));
-        for (table, fresh) in [(changes, None)].into_iter().chain(spilt.then_some((spill, fresh))) {
-            let (of_spill, snapshot) = (table == spill, earlier.map(literal));
-            let query = ZonesQuery { table, of_spill, pages: PAGES_A_ZONE, fresh, snapshot, had, bytes };
-            queries.push(query.render()?);
+        // Rolling back to the savepoint releases the locks. Otherwise a view of many tables would fill the lock table.
+        let pinned = db.query(&sql!("SAVEPOINT mapping; {}, {}", pinning(base_name), rewritten(base_name)))?;
+        let Pinned { files, rewritten } = Pinned::one(pinned)?;
+        ensure!(!rewritten, Passing::Busy(format!("change table \"{changes}\" was rewritten just now; try again")));
+
+        let is_acknowledged = &predicates::is_acknowledged(acknowledged);
+        let bytes = &RowSize::logged(change_table).at_most;
+        let query = |table, newer| {
+            let of_spill = table == spill;
+            let snapshot = earlier.map(literal);
+            ZonesQuery { table, of_spill, pages: PAGES_A_ZONE, newer, snapshot, is_acknowledged, bytes }.render()
+        };
+        let mut batch = query(changes, None)?;
+        if has_spilled_rows {
+            let newer = predicates::newer_transactions(acknowledged).map(|conditions| Sql::join(conditions, " OR "));
+            batch += "; ";
+            batch += &query(spill, newer)?;
         }
-        let found = db.texts(&format!("{}; ROLLBACK TO mapping; RELEASE mapping", queries.join("; ")))?;
-        for [of_spill, page, lowest, highest, rows, labels, members, paired, bytes] in found {
-            *map.bytes.entry(page.parse()?).or_default() += bytes.parse::<usize>()?;
-            map.zones.push(Zone {
-                page: page.parse()?,
-                lowest: lowest.parse()?,
-                highest: highest.parse()?,
-                rows: rows.parse()?,
-            });
-            map.useful_pages += if of_spill == "t" { 0 } else { PAGES_A_ZONE.into() };
-            add_new(&mut map.labels, &labels)?;
-            add_new(&mut map.members, &members)?;
-            map.paired |= paired == "t";
+        batch += "; ROLLBACK TO mapping; RELEASE mapping";
+        for found in ZoneRow::all(db.query(&batch)?)? {
+            let ZoneRow { page, lowest, highest, rows, .. } = found;
+            map.zones.push(Zone { page, lowest, highest, rows });
+            *map.bytes.entry(page).or_default() += found.bytes;
+            if !found.of_spill {
+                map.useful_pages += u64::from(PAGES_A_ZONE);
+            }
+            add_new(&mut map.labels, &found.labels)?;
+            add_new(&mut map.members, &found.members)?;
+            map.paired |= found.paired;
         }
         map.zones.sort_by_key(|zone| zone.highest);
         Ok(Self { files, ..map })
@@ -142,56 +186,65 @@ impl Zones {
         Zone::between(&self.zones, after, through).collect()
     }
 
-    /// A position up to which about `rows` rows lie past `after`, and the most rows and bytes that there can be.
-    pub fn reach(&self, after: u64, rows: usize) -> (u64, usize, usize) {
-        let mut whole = 0;
+    /// How far to read past `after` to get about `rows` rows.
+    pub fn read_limit(&self, after: u64, rows: usize) -> ReadLimit {
+        let mut rows_past = 0;
         let enough = Zone::between(&self.zones, after, u64::MAX).find(|zone| {
-            whole += if zone.lowest > after { zone.rows } else { 0 };
-            whole >= rows
+            rows_past += if zone.lowest > after { zone.rows } else { 0 };
+            rows_past >= rows
         });
         let through = enough.map(|zone| zone.highest).or(self.last()).unwrap_or(after);
         let zones = self.between(after, through);
-        (through, zones.iter().map(|zone| zone.rows).sum(), zones.iter().map(|zone| self.bytes[&zone.page]).sum())
+        ReadLimit {
+            through,
+            most_rows: zones.iter().map(|zone| zone.rows).sum(),
+            most_bytes: zones.iter().map(|zone| self.bytes[&zone.page]).sum(),
+        }
     }
 }
 
-fn add_new<T: PartialEq + serde::de::DeserializeOwned>(known: &mut Vec<T>, json: &str) -> Result<()> {
+/// The position at which a read should end, and the most that the read can then return.
+pub(super) struct ReadLimit {
+    pub through: u64,
+    pub most_rows: usize,
+    pub most_bytes: usize,
+}
+
+/// Adds the items of a JSON array that `list` does not have yet.
+fn add_new<T: PartialEq + serde::de::DeserializeOwned>(list: &mut Vec<T>, json: &str) -> Result<()> {
     if !json.is_empty() {
         let found: Vec<T> = serde_json::from_str(json)?;
-        let new = found.into_iter().filter(|item| !known.contains(item)).collect_vec();
-        known.extend(new);
+        let new = found.into_iter().filter(|item| !list.contains(item)).collect_vec();
+        list.extend(new);
     }
     Ok(())
 }
 
-/// The planner's statistics for a change table are always out of date, so it is not left to choose.
-pub(super) const BY_PAGE: &str = "SET LOCAL enable_seqscan = off";
-pub(super) const FREELY: &str = "SET LOCAL enable_seqscan = on";
+/// The planner's statistics for a change table are always out of date, so the planner is made to read by page number.
+pub(super) const FORBID_SEQSCAN: &str = "SET LOCAL enable_seqscan = off";
+pub(super) const ALLOW_SEQSCAN: &str = "SET LOCAL enable_seqscan = on";
 
-/// Keeps rows on their pages until the transaction ends, and selects the files that those are in.
-fn pinning(stem: &str) -> String {
-    let Relations { changes, spill, .. } = Relations::of(stem);
-    format!(
-        "{BY_PAGE}; LOCK TABLE {changes} IN ACCESS SHARE MODE; \
-         SELECT (pg_relation_filenode('{changes}'), pg_relation_filenode('{spill}'))"
-    )
+/// Statements that keep rows on their pages until the transaction ends, and select the files that hold those pages.
+fn pinning(base_name: &str) -> Sql {
+    let Relations { changes, spill, .. } = Relations::of(base_name);
+    let files = sql!("(pg_relation_filenode({}), pg_relation_filenode({}))", literal(&changes), literal(&spill));
+    sql!("{FORBID_SEQSCAN}; LOCK TABLE {changes} IN ACCESS SHARE MODE; SELECT {files}")
 }
 
 /// Pins the rows, and returns whether they are still in `files`.
-pub(super) fn pin(db: &mut Driver<sqlx::Postgres>, stem: &str, files: &str) -> Result<bool> {
-    Ok(db.value(&pinning(stem))? == files)
+pub(super) fn pin(db: &mut Driver<sqlx::Postgres>, base_name: &str, files: &str) -> Result<bool> {
+    Ok(db.value(&pinning(base_name))? == files)
 }
 
-/// True if the rows have been put in another file since the snapshot was taken, where it may see none.
-pub(super) fn rewritten(stem: &str) -> Sql {
-    let Relations { changes, spill, .. } = Relations::of(stem);
-    sql!(
-        "EXISTS (SELECT FROM pg_class WHERE oid IN ('{changes}'::regclass, '{spill}'::regclass) \
-         AND relfilenode <> pg_relation_filenode(oid))"
-    )
+/// A condition that holds if the rows have moved to another file since the snapshot was taken. The snapshot may see no
+/// rows in the new file.
+pub(super) fn rewritten(base_name: &str) -> Sql {
+    let Relations { changes, spill, .. } = Relations::of(base_name);
+    let tables = sql!("{}::regclass, {}::regclass", literal(&changes), literal(&spill));
+    sql!("EXISTS (SELECT FROM pg_class WHERE oid IN ({tables}) AND relfilenode <> pg_relation_filenode(oid))")
 }
 
-/// One condition for each range of pages, and at least one.
+/// One condition for each range of pages that `zones` cover, and at least one. Each includes the condition `rows`.
 pub(super) fn conditions(zones: &[Zone], rows: &Sql) -> Vec<Sql> {
     let pages = zones.iter().map(|zone| zone.page).chain(zones.is_empty().then_some(0)).sorted().collect_vec();
     let gaps = pages.windows(2).map(|pair| pair[1] - pair[0]).sorted().rev();
@@ -200,31 +253,18 @@ pub(super) fn conditions(zones: &[Zone], rows: &Sql) -> Vec<Sql> {
     ranges.map(|(from, to)| sql!("ctid >= '({from},0)' AND ctid < '({to},0)' AND {rows}")).collect()
 }
 
-/// As a constant of the type `pg_lsn`.
-pub(super) fn position(at: u64) -> Sql {
-    sql!("'{:X}/{:X}'", at >> 32, at as u32)
-}
-
-pub(super) fn within(after: u64, through: u64, snapshot: &str) -> Sql {
-    let [after, through] = [after, through].map(position);
-    sql!("pos > {after} AND pos <= {through} AND pg_visible_in_snapshot(tx, {})", literal(snapshot))
-}
-
-/// True of the rows that are `acknowledged`.
-pub(super) fn had(acknowledged: &Acknowledged) -> Sql {
-    let steps = acknowledged.steps.iter().map(|(through, snapshot)| within(0, *through, snapshot));
-    sql!("({})", Sql::join(steps.chain([sql!("false")]), " OR "))
-}
-
+/// Deletes the rows of `range`, visiting only their pages if those are still known.
 pub(super) fn purge(db: &mut Driver<sqlx::Postgres>, range: &ChangeRange) -> Result<()> {
     let ChangeRange { change_table, after, through, committed: Committed::Snapshot(snapshot), .. } = range else {
-        anyhow::bail!("the journal has an entry from another engine");
+        anyhow::bail!("the journal has an entry that was not written for Postgres");
     };
-    let rows = Sql::join([within(*after, *through, snapshot)].into_iter().chain(range.also.iter().map(had)), " AND ");
+    let acknowledged_by_others = range.also.iter().map(predicates::is_acknowledged);
+    let in_range = predicates::within(*after, *through, snapshot);
+    let rows = Sql::join([in_range].into_iter().chain(acknowledged_by_others), " AND ");
     let conditions = match range.location.as_ref().and_then(|location| location.downcast_ref::<Zones>()) {
         Some(zones) if pin(db, change_table, &zones.files)? => conditions(&zones.between(*after, *through), &rows),
         _ => vec![rows],
     };
-    let delete = |condition: &Sql| format!("DELETE FROM {} WHERE {condition};", own(change_table));
+    let delete = |condition: &Sql| sql!("DELETE FROM {} WHERE {condition};", own(change_table));
     db.execute(&conditions.iter().map(delete).join(" ")).map(drop)
 }

@@ -1,4 +1,4 @@
-//! URLs, and the connection strings of ADO.NET and JDBC.
+//! Parses SQL Server addresses: URLs, and the connection strings of ADO.NET and JDBC.
 
 use std::sync::LazyLock;
 
@@ -29,8 +29,8 @@ pub struct Login {
 
 impl Login {
     pub fn parse(text: &str) -> Result<Self> {
-        let (config, pairs) = config(text)?;
-        // The driver keeps these to itself.
+        let Parsed { config, pairs } = parse(text)?;
+        // The driver's `Config` has no getters for the user, the database or the password.
         let value = |keys: &str| {
             let pattern = format!(r#"(?i)(?:^|;)\s*(?:{keys})\s*=\s*["'{{]?([^;"'}}]*)"#);
             Some(Regex::new(&pattern).ok()?.captures(&pairs)?[1].trim().to_owned())
@@ -54,8 +54,14 @@ impl Login {
     }
 }
 
-/// Also returns the text as `key=value;` pairs. The driver's messages may quote it, so none is passed on.
-fn config(text: &str) -> Result<(Config, String)> {
+struct Parsed {
+    config: Config,
+    /// The address as `key=value;` pairs.
+    pairs: String,
+}
+
+/// The driver's errors may quote the address with its password, so they are not passed on.
+fn parse(text: &str) -> Result<Parsed> {
     let invalid = |_| anyhow!("the SQL Server address is not valid; {FORMS}");
     let (text, mut config) = match text.split_once("://").filter(|(scheme, _)| !scheme.contains('=')) {
         None => (text.to_owned(), Config::from_ado_string(text).map_err(invalid)?),
@@ -81,7 +87,7 @@ fn config(text: &str) -> Result<(Config, String)> {
     }
     config.command_timeout(None);
     config.packet_size(32_767);
-    Ok((config, text))
+    Ok(Parsed { config, pairs: text })
 }
 
 /// The ADO.NET string for a URL. A named instance is `HOST\NAME` or `?instance=NAME`.
@@ -111,7 +117,7 @@ mod tests {
     fn every_spelling_names_the_same_server() {
         let shown = |text: &str| {
             assert!(is_address(text), "{text}");
-            format!("{:?}", config(text).unwrap().0)
+            format!("{:?}", parse(text).unwrap().config)
         };
         let url = shown(r"sqlserver://app:p%3B%22w@db.example\sales/shop");
         assert!(url.contains("sales") && url.contains("Required"), "{url}");
@@ -123,7 +129,7 @@ mod tests {
         ] {
             assert_eq!(shown(other), url, "{other}");
         }
-        assert_eq!(config("sqlserver://app@localhost:1500/shop").unwrap().0.get_addr(), "localhost:1500");
+        assert_eq!(parse("sqlserver://app@localhost:1500/shop").unwrap().config.get_addr(), "localhost:1500");
         assert!(!is_address("data/server=1/shop.db"));
     }
 }

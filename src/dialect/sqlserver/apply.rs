@@ -1,4 +1,4 @@
-//! SQL Server as the keeper of a copy. Rows arrive in the stage by bulk insert.
+//! SQL Server as a destination. Rows arrive in the staging table by bulk insert.
 
 use anyhow::Result;
 use askama::Template;
@@ -10,19 +10,20 @@ use super::types::{TICKS_A_DAY, YEAR_1};
 use super::{SqlServer, ident, literal, qualified, with_texts};
 use crate::dialect::role::target::{self, Filled, ForeignKey, STAGE, TargetColumn};
 use crate::dialect::sql::{Sql, sql};
-use crate::dialect::{Connection, SqlTarget, TargetSchema};
+use crate::dialect::{SqlTarget, TargetSchema};
 use crate::format::typed::{NANOS_A_DAY, Typed};
 use crate::model::{TableName, Type, Values};
 
-/// The limit on a clustered key, less room for its other columns.
+/// The bytes that a clustered key's text and binary columns share: the key's limit, less room for its other columns.
 const KEY_BYTES: usize = 800;
 
 /// A column that may be longer is declared with `max`.
 const COLUMN_BYTES: u32 = 8000;
 
+/// A collation under which only identical text is equal, apart from trailing spaces.
 const EXACT: &str = "Latin1_General_BIN2";
 
-/// From the year 1 to the end of 9999.
+/// The number of days from the year 1 to the end of 9999.
 const DAYS: i64 = 3_652_059;
 
 #[derive(Template)]
@@ -33,27 +34,46 @@ struct CreateTable {
     key: Sql,
 }
 
+#[derive(Template)]
+#[template(path = "sqlserver/copy_column_type.sql")]
+struct ColumnType {
+    table: Sql,
+    column: Sql,
+}
+
+#[derive(Template)]
+#[template(path = "sqlserver/copy_nullable.sql")]
+struct NullableColumns {
+    table: Sql,
+}
+
+#[derive(Template)]
+#[template(path = "sqlserver/copy_filled.sql")]
+struct FilledColumns {
+    table: Sql,
+}
+
 impl SqlServer {
-    /// Babelfish misreads a decimal in a bulk insert unless it takes 16 bytes, so there decimals are kept as text.
-    fn held_as(&self, slot: &TargetColumn) -> Type {
-        let of = if slot.of == Type::Unsigned { Type::Decimal(Some((20, 0))) } else { slot.of };
-        TargetColumn { array: slot.array, ..TargetColumn::new("", of) }.plain_type(if self.genuine {
-            (38, 38)
-        } else {
-            (0, 0)
-        })
+    /// The type in which the copy holds the column's values. Babelfish misreads a decimal in a bulk insert unless it
+    /// takes 16 bytes, so on Babelfish decimals are held as text.
+    fn held_as(&self, target_column: &TargetColumn) -> Type {
+        let of = if target_column.of == Type::Unsigned { Type::Decimal(Some((20, 0))) } else { target_column.of };
+        let largest_decimal = if self.product.is_sql_server() { (38, 38) } else { (0, 0) };
+        TargetColumn { array: target_column.array, ..TargetColumn::new("", of) }.plain_type(largest_decimal)
     }
 
     fn is_binary(&mut self, table: &TableName, column: &str) -> Result<bool> {
-        let (table, column) = (literal(qualified(table).as_str()), literal(column));
-        let query = format!(
-            "SELECT TYPE_NAME(system_type_id) FROM sys.columns WHERE object_id = OBJECT_ID({table}) AND name = {column}"
-        );
+        let query = ColumnType { table: literal(&qualified(table)), column: literal(column) }.render()?;
         Ok(self.db.value(&query)? == "varbinary")
     }
 
-    fn definition(&self, slot: &TargetColumn) -> Sql {
-        sql!("{} {} {}NULL", ident(&slot.name), self.type_name(slot), if slot.key.is_some() { "NOT " } else { "" })
+    fn definition(&self, target_column: &TargetColumn) -> Sql {
+        sql!(
+            "{} {} {}NULL",
+            ident(&target_column.name),
+            self.type_name(target_column),
+            if target_column.key.is_some() { "NOT " } else { "" }
+        )
     }
 }
 
@@ -70,106 +90,107 @@ impl TargetSchema for SqlServer {
         text.encode_utf16().count()
     }
 
-    fn limit_lengths(&self, slots: &mut [TargetColumn]) {
-        for slot in slots {
-            slot.length.take_if(|length| *length > COLUMN_BYTES / if slot.of == Type::Text { 2 } else { 1 });
+    fn limit_lengths(&self, target_columns: &mut [TargetColumn]) {
+        for target_column in target_columns {
+            let unit_bytes = if target_column.of == Type::Text { 2 } else { 1 };
+            target_column.length.take_if(|length| *length > COLUMN_BYTES / unit_bytes);
         }
     }
 
-    /// A column of the primary key has all the room that it may, since it cannot be widened later.
-    fn type_name(&self, slot: &TargetColumn) -> Sql {
-        let length = |unit: usize| match (slot.key, slot.length) {
-            (Some(shares), _) => (KEY_BYTES / unit / shares).to_string(),
-            (None, length) => length.map_or("max".into(), |length| length.to_string()),
+    /// A column of the primary key gets its whole share of the key's bytes, since it cannot be widened later.
+    fn type_name(&self, target_column: &TargetColumn) -> Sql {
+        let length = |unit_bytes: usize| match (target_column.key, target_column.length) {
+            (Some(shares), _) => sql!("{}", KEY_BYTES / unit_bytes / shares),
+            (None, Some(length)) => sql!("{length}"),
+            (None, None) => sql!("max"),
         };
-        Sql::trusted(match self.held_as(slot) {
-            Type::Decimal(Some((precision, scale))) => return sql!("decimal({precision}, {scale})"),
-            Type::Binary => return sql!("varbinary({})", Sql::trusted(length(1))),
+        match self.held_as(target_column) {
+            Type::Decimal(Some((precision, scale))) => sql!("decimal({precision}, {scale})"),
+            Type::Binary => sql!("varbinary({})", length(1)),
             Type::Text | Type::Json(_) | Type::Any | Type::Decimal(None) | Type::Unsigned => {
-                return sql!(
-                    "nvarchar({}) COLLATE {}",
-                    Sql::trusted(length(2)),
-                    Sql::trusted(slot.collation.as_deref().unwrap_or(EXACT))
-                );
+                let collation = Sql::trusted(target_column.collation.as_deref().unwrap_or(EXACT));
+                sql!("nvarchar({}) COLLATE {collation}", length(2))
             }
-            Type::Boolean => "bit",
-            Type::Integer => "bigint",
-            Type::Real => "real",
-            Type::Double => "float",
-            Type::Uuid => "uniqueidentifier",
-            Type::Date => "date",
-            Type::Time(digits) => return sql!("time({})", digits.max(6)),
-            Type::Timestamp(digits) => return sql!("datetime2({})", digits.max(6)),
-            Type::Instant(digits) => return sql!("datetimeoffset({})", digits.max(6)),
-        })
+            Type::Boolean => sql!("bit"),
+            Type::Integer => sql!("bigint"),
+            Type::Real => sql!("real"),
+            Type::Double => sql!("float"),
+            Type::Uuid => sql!("uniqueidentifier"),
+            Type::Date => sql!("date"),
+            Type::Time(digits) => sql!("time({})", digits.max(6)),
+            Type::Timestamp(digits) => sql!("datetime2({})", digits.max(6)),
+            Type::Instant(digits) => sql!("datetimeoffset({})", digits.max(6)),
+        }
     }
 
     fn create_schema(&mut self, name: &str) -> Result<()> {
-        if self.db.value(&format!("SELECT SCHEMA_ID({})", literal(name)))?.is_empty() {
-            self.db.execute(&format!("CREATE SCHEMA {}", ident(name)))?;
+        if self.db.value(&sql!("SELECT SCHEMA_ID({})", literal(name)))?.is_empty() {
+            self.db.execute(&sql!("CREATE SCHEMA {}", ident(name)))?;
         }
         Ok(())
     }
 
-    fn create_table(&self, table: &TableName, slots: &[TargetColumn]) -> String {
-        let key = Sql::list(slots.iter().filter(|slot| slot.key.is_some()).map(|slot| ident(&slot.name)));
-        let columns = Sql::list(slots.iter().map(|slot| self.definition(slot)));
+    fn create_table(&self, table: &TableName, target_columns: &[TargetColumn]) -> String {
+        let key = Sql::list(
+            target_columns
+                .iter()
+                .filter(|target_column| target_column.key.is_some())
+                .map(|target_column| ident(&target_column.name)),
+        );
+        let columns = Sql::list(target_columns.iter().map(|target_column| self.definition(target_column)));
         CreateTable { table: qualified(table), columns, key }.to_string()
     }
 
-    fn add_column(&self, table: &TableName, slot: &TargetColumn) -> String {
-        format!("ALTER TABLE {} ADD {}", qualified(table), self.definition(slot))
+    fn add_column(&self, table: &TableName, target_column: &TargetColumn) -> String {
+        sql!("ALTER TABLE {} ADD {}", qualified(table), self.definition(target_column)).to_string()
     }
 
-    fn retype_column(&mut self, table: &TableName, slot: &TargetColumn) -> Result<()> {
-        let (column, of) = (ident(&slot.name), self.type_name(slot));
-        if slot.of == Type::Binary && !self.is_binary(table, &slot.name)? {
-            // No column can be altered from text to bytes, so another takes its place.
+    fn retype_column(&mut self, table: &TableName, target_column: &TargetColumn) -> Result<()> {
+        let column = ident(&target_column.name);
+        let of = self.type_name(target_column);
+        if target_column.of == Type::Binary && !self.is_binary(table, &target_column.name)? {
+            // SQL Server cannot alter a column from text to bytes, so a new column replaces it.
             let table = qualified(table);
-            let renaming = [&format!("{table}._rowtap_new"), &*slot.name];
+            let replacement = sql!("{table}._rowtap_new");
             let steps = [
-                format!("ALTER TABLE {table} ADD _rowtap_new {of} NULL"),
-                format!("UPDATE {table} SET _rowtap_new = CAST(CAST({column} AS nvarchar(max)) AS {of})"),
-                format!("ALTER TABLE {table} DROP COLUMN {column}"),
-                with_texts(&renaming, "EXEC sp_rename @text0, @text1, 'COLUMN'"),
+                sql!("ALTER TABLE {table} ADD _rowtap_new {of} NULL"),
+                sql!("UPDATE {table} SET _rowtap_new = CAST(CAST({column} AS nvarchar(max)) AS {of})"),
+                sql!("ALTER TABLE {table} DROP COLUMN {column}"),
+                rename(&replacement, &target_column.name, "COLUMN"),
             ];
             return self.db.transaction(|db| steps.iter().try_for_each(|step| db.execute(step)));
         }
         // Babelfish cannot alter a collation.
-        let of = of.as_str().split(" COLLATE").next().filter(|_| !self.genuine).unwrap_or(of.as_str());
-        let null = if slot.key.is_some() { " NOT NULL" } else { "" };
-        self.db.execute(&format!("ALTER TABLE {} ALTER COLUMN {column} {of}{null}", qualified(table)))
+        let of = match of.split_once(" COLLATE") {
+            Some((bare, _)) if !self.product.is_sql_server() => Sql::trusted(bare),
+            _ => of,
+        };
+        let null = if target_column.key.is_some() { " NOT NULL" } else { "" };
+        self.db.execute(&sql!("ALTER TABLE {} ALTER COLUMN {column} {of}{null}", qualified(table)))
     }
 
     fn rename_column(&self, table: &TableName, old: &str, new: &str) -> String {
-        with_texts(&[&format!("{}.{}", qualified(table), ident(old)), new], "EXEC sp_rename @text0, @text1, 'COLUMN'")
+        rename(&sql!("{}.{}", qualified(table), ident(old)), new, "COLUMN").to_string()
     }
 
     fn nullable(&mut self, table: &TableName) -> Result<Vec<String>> {
-        let query = format!(
-            "SELECT name FROM sys.columns WHERE object_id = OBJECT_ID({}) AND is_nullable = 1",
-            literal(qualified(table).as_str())
-        );
-        Ok(self.query(&query)?.into_iter().flatten().flatten().collect())
+        self.db.column(&NullableColumns { table: literal(&qualified(table)) }.render()?)
     }
 
     fn foreign_keys(&mut self) -> Result<Vec<ForeignKey>> {
-        Ok(ForeignKey::parse(self.query(include_str!("../../../dialects/sqlserver/copy_foreign_keys.sql"))?))
+        Ok(ForeignKey::parse(self.db.query(include_str!("../../../dialects/sqlserver/copy_foreign_keys.sql"))?))
     }
 
     fn replace_table(&mut self, table: &TableName, other: &TableName) -> Result<()> {
-        let rename = with_texts(&[qualified(other).as_str(), &table.name], "EXEC sp_rename @text0, @text1, 'OBJECT'");
         self.db.transaction(|db| {
-            db.execute(&format!("DROP TABLE {}", qualified(table))).and_then(|()| db.execute(&rename))
+            db.execute(&sql!("DROP TABLE {}", qualified(table)))?;
+            db.execute(&rename(&qualified(other), &table.name, "OBJECT"))
         })
     }
 
     fn filled(&mut self, table: &TableName) -> Result<Filled> {
-        Ok(Filled::parse(self.db.query(&format!(
-            "SELECT name, 1 - CAST(is_identity AS int) FROM sys.columns WHERE object_id = OBJECT_ID({}) \
-             AND (is_identity = 1 OR is_computed = 1 OR TYPE_NAME(system_type_id) = N'timestamp')",
-            literal(qualified(table).as_str())
-        ))?))
+        let query = FilledColumns { table: literal(&qualified(table)) }.render()?;
+        Ok(Filled::parse(self.db.query(&query)?))
     }
 }
 
@@ -183,25 +204,27 @@ impl SqlTarget for SqlServer {
     }
 
     fn suspend(&self, key: &ForeignKey) -> [String; 2] {
-        ["NOCHECK", "WITH CHECK CHECK"]
-            .map(|checks| format!("ALTER TABLE {} {checks} CONSTRAINT {}", qualified(&key.table), ident(&key.name)))
+        ["NOCHECK", "WITH CHECK CHECK"].map(|checks| {
+            sql!("ALTER TABLE {} {checks} CONSTRAINT {}", qualified(&key.table), ident(&key.name)).to_string()
+        })
     }
 
     fn stage(&self) -> TableName {
         TableName::bare(format!("#{STAGE}"))
     }
 
-    fn create_stage(&mut self, slots: &[TargetColumn]) -> Result<()> {
-        self.db.execute(&format!("DROP TABLE IF EXISTS #{STAGE}"))?;
-        self.db.execute(&format!("CREATE TABLE #{STAGE} ({})", target::definitions(self, slots)))
+    fn create_stage(&mut self, target_columns: &[TargetColumn]) -> Result<()> {
+        self.db.execute(&sql!("DROP TABLE IF EXISTS #{STAGE}"))?;
+        self.db.execute(&sql!("CREATE TABLE #{STAGE} ({})", target::definitions(self, target_columns)))
     }
 
-    fn load(&mut self, table: &TableName, slots: &[TargetColumn], rows: &[Values<'_>]) -> Result<()> {
-        let (types, mut scratch) = (slots.iter().map(|slot| self.held_as(slot)).collect::<Vec<_>>(), Vec::new());
+    fn load(&mut self, table: &TableName, target_columns: &[TargetColumn], rows: &[Values<'_>]) -> Result<()> {
+        let types: Vec<_> = target_columns.iter().map(|target_column| self.held_as(target_column)).collect();
+        let mut scratch = Vec::new();
         let mut rows = rows.iter().enumerate().map(|row| {
-            let mut cells = TokenRow::with_capacity(slots.len());
+            let mut cells = TokenRow::with_capacity(target_columns.len());
             target::each_value(row, &types, &mut scratch, |index, _, typed| {
-                let room = slots[index].key.map_or(usize::MAX, |shares| KEY_BYTES / shares.max(1));
+                let room = target_columns[index].key.map_or(usize::MAX, |shares| KEY_BYTES / shares.max(1));
                 cell(typed?, types[index], room).map(|cell| cells.push(cell))
             })?;
             Ok(cells)
@@ -210,21 +233,22 @@ impl SqlTarget for SqlServer {
     }
 
     fn insert(&self, table: &Sql, columns: &Sql, select: &Sql, overriding: bool) -> String {
-        let insert = format!("INSERT INTO {table} ({columns}) {select}");
+        let insert = sql!("INSERT INTO {table} ({columns}) {select}");
         if overriding {
-            format!("SET IDENTITY_INSERT {table} ON; {insert}; SET IDENTITY_INSERT {table} OFF")
+            sql!("SET IDENTITY_INSERT {table} ON; {insert}; SET IDENTITY_INSERT {table} OFF").to_string()
         } else {
-            insert
+            insert.to_string()
         }
     }
 
     fn update_joined(&self, table: &Sql, other: &Sql, values: &[(Sql, Sql)], on: &Sql) -> String {
-        format!("UPDATE t SET {} FROM {table} AS t JOIN {other} AS s ON {on}", target::assignments("", values))
+        sql!("UPDATE t SET {} FROM {table} AS t JOIN {other} AS s ON {on}", target::assignments("", values)).to_string()
     }
 
-    fn same(&self, slot: &TargetColumn, left: &Sql, right: &Sql) -> Sql {
-        let equal = match self.held_as(slot) {
-            // Without `max`, the dot would be cut from a value of 4,000 characters.
+    fn same(&self, target_column: &TargetColumn, left: &Sql, right: &Sql) -> Sql {
+        let equal = match self.held_as(target_column) {
+            // The appended dot makes trailing spaces count. Without `max`, it would be cut from a value of 4,000
+            // characters.
             Type::Text => {
                 sql!("{left} + CAST(N'.' AS nvarchar(max)) = {right} + CAST(N'.' AS nvarchar(max)) COLLATE {EXACT}")
             }
@@ -238,8 +262,8 @@ impl SqlTarget for SqlServer {
         sql!("CAST({} AS datetimeoffset(6))", literal(&text.replace('Z', "+00:00")))
     }
 
-    fn as_text(&self, slot: &TargetColumn, value: &Sql) -> Sql {
-        if self.held_as(slot) == Type::Binary {
+    fn as_text(&self, target_column: &TargetColumn, value: &Sql) -> Sql {
+        if self.held_as(target_column) == Type::Binary {
             sql!("CONVERT(nvarchar(max), {value}, 1)")
         } else {
             sql!("CAST({value} AS nvarchar(max))")
@@ -247,7 +271,12 @@ impl SqlTarget for SqlServer {
     }
 }
 
-/// `room` is the bytes that a key has for it.
+/// `kind` is `COLUMN` or `OBJECT`.
+fn rename(old: &Sql, new: &str, kind: &'static str) -> Sql {
+    with_texts(&[old, new], &sql!("EXEC sp_rename @text0, @text1, '{kind}'"))
+}
+
+/// `None` if `value` does not fit the type `of`, or takes more than the `room` in bytes that its key column has.
 fn cell(value: Typed<'_>, of: Type, room: usize) -> Option<ColumnData<'static>> {
     let digits =
         if let Type::Time(digits) | Type::Timestamp(digits) | Type::Instant(digits) = of { digits.max(6) } else { 7 };

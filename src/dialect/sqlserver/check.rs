@@ -7,8 +7,9 @@ use askama::Template;
 use itertools::Itertools;
 use regex_lite::Regex;
 
-use super::{Isolation, SqlServer};
+use super::{Isolation, Product, SqlServer};
 use crate::dialect::role::trigger_health::verdict;
+use crate::dialect::row::{FromRow, row};
 use crate::model::{Table, TableName};
 
 #[derive(Template)]
@@ -21,44 +22,63 @@ struct Outputs {
     cached: bool,
 }
 
-pub(super) fn check(source: &mut SqlServer, tables: &[&Table]) -> Result<Vec<String>> {
-    let found = source.db.texts(&Check.render()?)?;
-    let mut findings = found.into_iter().map(|[refusal, message]| (refusal == "1", message)).collect_vec();
-    let mut risk = |applies: bool, text: &str| findings.extend(applies.then(|| (false, text.to_owned())));
-    risk(
-        source.isolation != Isolation::Snapshot,
-        "without snapshot isolation, a drain may end between two tables' parts of a transaction, and a snapshot locks \
-         each chunk for a moment; see `ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON`",
-    );
-    risk(
-        source.isolation != Isolation::Snapshot && tables.iter().any(|table| table.keys.is_empty()),
-        "without snapshot isolation, a table with no key can be sent whole only while nothing writes to it",
-    );
-    risk(
-        source.genuine,
-        "rowtap's triggers are set to fire first, so no other can be, and merge replication needs that",
-    );
-    risk(
-        !source.genuine,
-        "on Babelfish, renaming or retyping a captured column fails its writes, and the triggers change @@IDENTITY",
-    );
-    verdict(findings.into_iter())
+row! {
+    /// A row of `check.sql`.
+    struct CheckRow {
+        is_refusal: bool,
+        message: String,
+    }
 }
 
-pub(super) fn bare_output(source: &mut SqlServer, tables: &[&TableName]) -> Result<String> {
-    let mut texts: Vec<[String; 2]> = source.db.texts(&Outputs { cached: false }.render()?)?;
-    // Plans take VIEW SERVER STATE.
-    texts.extend(source.db.texts(&Outputs { cached: true }.render()?).unwrap_or_default());
-    let places = texts.iter().filter(|[_, text]| tables.iter().any(|table| has_bare_output(text, &table.name)));
-    let places = places.map(|[place, _]| place).unique().join(", ");
-    Ok(format!(
-        "on a table with any trigger, a statement that has OUTPUT without INTO fails, as does OUTPUT INTO that table. EF Core 7 and later write such \
-         statements unless the entity has .ToTable(t => t.HasTrigger(\"rowtap\")); elsewhere, use OUTPUT ... INTO @variable. {}",
-        if places.is_empty() {
-            "None was found in modules or cached plans".into()
-        } else {
-            format!("Found in: {places}")
+row! {
+    /// A row of `outputs.sql`: a module or a cached plan whose text has the word OUTPUT.
+    struct OutputRow {
+        place: String,
+        text: String,
+    }
+}
+
+pub(super) fn check(source: &mut SqlServer, tables: &[&Table]) -> Result<Vec<String>> {
+    let mut findings = CheckRow::all(source.db.query(&Check.render()?)?)?;
+    let mut risk = |message: &str| findings.push(CheckRow { is_refusal: false, message: message.to_owned() });
+    if source.isolation != Isolation::Snapshot {
+        risk(
+            "without snapshot isolation, a drain may deliver a transaction's changes to one table before its \
+             changes to another, and a snapshot locks each chunk for a moment; to avoid both, run \
+             `ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON`",
+        );
+        if tables.iter().any(|table| table.keys.is_empty()) {
+            risk("without snapshot isolation, a table with no key can be sent whole only while nothing writes to it");
         }
+    }
+    risk(match source.product {
+        Product::SqlServer => {
+            "rowtap's triggers are set to fire first, so no other trigger can be; merge replication needs its own \
+             triggers to fire first"
+        }
+        Product::Babelfish => {
+            "on Babelfish, renaming or retyping a captured column fails its writes, and the triggers change @@IDENTITY"
+        }
+    });
+    verdict(findings.into_iter().map(|finding| (finding.is_refusal, finding.message)))
+}
+
+/// The warning that triggers break OUTPUT without INTO, with the places that seem to use it on `tables`.
+pub(super) fn bare_output(source: &mut SqlServer, tables: &[&TableName]) -> Result<String> {
+    let mut rows = source.db.query(&Outputs { cached: false }.render()?)?;
+    // Reading cached plans needs VIEW SERVER STATE, which the user may lack.
+    rows.extend(source.db.query(&Outputs { cached: true }.render()?).unwrap_or_default());
+    let writes_a_table = |row: &OutputRow| tables.iter().any(|table| has_bare_output(&row.text, &table.name));
+    let places = OutputRow::all(rows)?.into_iter().filter(writes_a_table).map(|row| row.place).unique().join(", ");
+    let found = if places.is_empty() {
+        "No such statement was found in modules or cached plans".to_owned()
+    } else {
+        format!("Such statements seem to be in: {places}")
+    };
+    Ok(format!(
+        "on a table with any trigger, a statement that has OUTPUT without INTO fails, as does OUTPUT INTO that table. \
+         EF Core 7 and later write such statements unless the entity has .ToTable(t => t.HasTrigger(\"rowtap\")); \
+         elsewhere, use OUTPUT ... INTO @variable. {found}"
     ))
 }
 

@@ -8,7 +8,7 @@ use askama::Template;
 use itertools::{Itertools, iproduct};
 
 use super::link::Link;
-use super::{About, Isolation, STRIDE, SqlServer, catalog};
+use super::{Isolation, Product, STRIDE, ServerQuery, SqlServer, describe};
 use crate::bookkeeping::{Capture, Settings};
 use crate::dialect::{
     Catalog, ChangeLog, Chunk, Connection, CutAt, Field, ReadRequest, ScanRequest, StateStore, StateTable,
@@ -43,21 +43,43 @@ const TYPES: &str = "int varchar datetime2 binary uniqueidentifier decimal bit t
     numeric money smallmoney date time datetime smalldatetime datetimeoffset char nchar nvarchar varbinary timestamp \
     sql_variant hierarchyid geometry geography xml json vector clr text ntext image";
 
-/// It has a column of every type, and names that need quotes. The first `key` columns are its key.
-fn table(key: usize, rivals: bool, legacy: bool, genuine: bool) -> Table {
-    let row =
-        |fields: [&str; 7]| std::array::from_fn(|index| if index == 0 { "1" } else { fields[index - 1] }.to_owned());
-    let mut rows = vec![row(["table", "s]'\"", "t\"]'\\\n", "0", "0", "", "0"])];
-    for (index, name) in TYPES.split(' ').dropping_back(if legacy { 0 } else { 3 }).enumerate() {
-        let (id, column) = ((index + 1).to_string(), format!("{name} \"]'"));
-        rows.push(row(["column", &id, &column, name, "8 7 3", "Latin1_General_BIN2", ""]));
-        rows.extend((index < key).then(|| row(["key", "1", &column, "1", "0", "0", ""])));
-    }
-    rows.extend(rivals.then(|| row(["rival", "UPDATE", "0", "", "", "", ""])));
-    catalog::table(&rows, genuine).unwrap().unwrap()
+/// Which table to try the statements on.
+#[derive(Clone, Copy)]
+struct Sample {
+    /// How many of the first columns are the table's key.
+    key_columns: usize,
+    has_other_triggers: bool,
+    /// The table has text, ntext and image columns.
+    has_legacy_types: bool,
 }
 
-/// Results are empty, so most calls fail, but only after their statements were sent.
+/// The table that `describe.sql` describes with these rows, which lack the table's id.
+fn described(rows: &[Vec<&str>], product: Product) -> Table {
+    let fields = |row: &Vec<&str>| ["1"].iter().chain(row).map(|field| Some(field.to_string())).collect();
+    describe::tables(rows.iter().map(fields).collect(), product).unwrap().remove(0)
+}
+
+/// A table that has a column of every type, and names that need quotes.
+fn table(sample: Sample, product: Product) -> Table {
+    let types = TYPES.split(' ').dropping_back(if sample.has_legacy_types { 0 } else { 3 });
+    let columns =
+        types.zip(1..).map(|(type_name, id): (_, i16)| (id.to_string(), format!("{type_name} \"]'"), type_name));
+    let columns = columns.collect_vec();
+    let mut rows = vec![vec!["table", "s]'\"", "t\"]'\\\n", "0", "", "0"]];
+    for (id, name, type_name) in &columns {
+        rows.push(vec!["column", id, name, type_name, "8 7 3", "Latin1_General_BIN2", ""]);
+    }
+    for (_, name, _) in &columns[..sample.key_columns] {
+        rows.push(vec!["key", "1", name, "1", "0", "0"]);
+    }
+    if sample.has_other_triggers {
+        rows.push(vec!["trigger", "UPDATE", "0"]);
+    }
+    described(&rows, product)
+}
+
+/// Sends every statement about `table`. Results are empty, so most calls fail, but only after their statements were
+/// sent.
 fn exercise(source: &mut SqlServer, table: &Table) {
     let key = table.keys.first().map(|key| key.columns.clone()).unwrap_or_default();
     let Table { name, columns, trigger_specs, metadata, .. } = table.clone();
@@ -90,8 +112,8 @@ fn exercise(source: &mut SqlServer, table: &Table) {
         };
         source.steps(vec![work]).unwrap().iter().for_each(|step| source.run(step).unwrap());
     }
-    let (names, acknowledged) =
-        (std::slice::from_ref(&name), &Acknowledged { runs: vec![(20, 30)], steps: Vec::new() });
+    let names = std::slice::from_ref(&name);
+    let acknowledged = &Acknowledged { runs: vec![(20, 30)], steps: Vec::new() };
     _ = (source.now(), source.lock("a"), source.unlock("a"), source.list(), source.describe(names), source.restored());
     _ = (source.own_tables(), source.own_triggers(Some(names)), source.check(&[table]), source.hazard(&[&name]));
     _ = (source.grants("r"), source.fingerprint());
@@ -129,7 +151,9 @@ fn exercise(source: &mut SqlServer, table: &Table) {
     for grant in [None, Some(change_table)].map(|on| source.grant("r\"]", on).unwrap()).concat() {
         source.execute(&grant).unwrap();
     }
-    let (on, role, column) = (source.qualified(&name), source.grantee("r\"]"), source.ident(&table.columns[0].name));
+    let on = source.qualified(&name);
+    let role = source.grantee("r\"]");
+    let column = source.ident(&table.columns[0].name);
     for right in ["SELECT".to_owned(), format!("SELECT ({column}, {column})")] {
         source.execute(&format!("GRANT {right} ON {on} TO {role}; REVOKE {right} ON {on} FROM {role}")).unwrap();
     }
@@ -140,26 +164,28 @@ fn exercise(source: &mut SqlServer, table: &Table) {
 fn the_installed_sql_is_pinned() {
     let (sender, sent) = channel();
     let rows = [
-        ["1", "table", "dbo", "orders", "0", "", "", "0"],
-        ["1", "column", "1", "id", "int", "4 10 0", "", ""],
-        ["1", "column", "2", "note", "nvarchar", "100 0 0", "Latin1_General_CI_AS", ""],
-        ["1", "key", "1", "id", "1", "0", "0", ""],
+        vec!["table", "dbo", "orders", "0", "", "0"],
+        vec!["column", "1", "id", "int", "4 10 0", "", ""],
+        vec!["column", "2", "note", "nvarchar", "100 0 0", "Latin1_General_CI_AS", ""],
+        vec!["key", "1", "id", "1", "0", "0"],
     ];
-    let table = catalog::table(&rows.map(|row| row.map(Into::into)), true).unwrap().unwrap();
-    exercise(&mut recorded(sender, true, Isolation::Snapshot), &table);
+    let table = described(&rows, Product::SqlServer);
+    exercise(&mut recorded(sender, Product::SqlServer, Isolation::Snapshot), &table);
     let script = sent.try_iter().take_while(|statement| statement != "COMMIT").join(";\nGO\n\n");
     insta::with_settings!({snapshot_path => "../../../tests/suite/snapshots", prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!("sqlserver", script);
     });
 }
 
-/// A role may be able to write the bookkeeping, and a DBA's commands read it.
+/// A role may be able to write the state store, which a DBA's commands then read.
 #[test]
 fn stored_text_never_becomes_sql() {
     const PLANTED: &str = "x'\"]; planted --";
     let (sender, sent) = channel();
-    let (mut source, live) = (recorded(sender, true, Isolation::Locks), table(2, true, true, true));
-    let (type_name, planted) = (PLANTED.to_owned(), Some(PLANTED.to_owned()));
+    let mut source = recorded(sender, Product::SqlServer, Isolation::Locks);
+    let live = table(Sample { key_columns: 2, has_other_triggers: true, has_legacy_types: true }, Product::SqlServer);
+    let type_name = PLANTED.to_owned();
+    let planted = Some(PLANTED.to_owned());
     let storage = Storage { type_name, conversion: planted.clone(), collation: planted.clone(), type_id: None };
     let alter = |column: &Column| Column { declared: PLANTED.into(), storage: storage.clone(), ..column.clone() };
     let mut columns = live.columns.iter().map(alter).collect_vec();
@@ -174,7 +200,8 @@ fn stored_text_never_becomes_sql() {
         revision: CapturedSchema::REVISION,
         trusted_until: None,
     };
-    let (change_table, runs) = (&ChangeTable { id: 1, captured_schema }, Committed::Runs(vec![(1, 5)]));
+    let change_table = &ChangeTable { id: 1, captured_schema };
+    let runs = Committed::Runs(vec![(1, 5)]);
     let names = std::slice::from_ref(&change_table.captured_schema.table);
     _ = (source.describe(names), source.own_triggers(Some(names)));
     _ = (source.measure(change_table, Acknowledged::NOTHING), source.grants(PLANTED));
@@ -195,20 +222,27 @@ fn stored_text_never_becomes_sql() {
     }
 }
 
-fn recorded(sender: Sender<String>, genuine: bool, isolation: Isolation) -> SqlServer {
-    let (db, default_schema) = (Box::new(Recorder(sender)), String::new());
-    SqlServer { db, genuine, isolation, database: String::new(), default_schema }
+fn recorded(sender: Sender<String>, product: Product, isolation: Isolation) -> SqlServer {
+    SqlServer {
+        db: Box::new(Recorder(sender)),
+        product,
+        isolation,
+        database: String::new(),
+        default_schema: String::new(),
+    }
 }
 
 fn every_statement() -> Vec<String> {
     let (sender, sent) = channel();
     let isolations = [Isolation::Snapshot, Isolation::Statement, Isolation::Locks];
-    for (isolation, genuine, key, rivals, legacy) in
-        iproduct!(isolations, [true, false], [0, 1, 6], [true, false], [true, false])
+    let products = [Product::SqlServer, Product::Babelfish];
+    for (isolation, product, key_columns, has_other_triggers, has_legacy_types) in
+        iproduct!(isolations, products, [0, 1, 6], [true, false], [true, false])
     {
-        exercise(&mut recorded(sender.clone(), genuine, isolation), &table(key, rivals, legacy, genuine));
+        let table = table(Sample { key_columns, has_other_triggers, has_legacy_types }, product);
+        exercise(&mut recorded(sender.clone(), product, isolation), &table);
     }
-    let mut statements = sent.try_iter().chain([About.render().unwrap()]).unique().collect_vec();
+    let mut statements = sent.try_iter().chain([ServerQuery.render().unwrap()]).unique().collect_vec();
     let dynamic = statements.iter().filter_map(|text| text.split_once("FORMATMESSAGE(N'")?.1.split_once('\''));
     statements.extend(dynamic.map(|(pattern, _)| pattern.replace("%s", "[s].[t]")).collect_vec());
     let impersonated = statements.iter().filter_map(|text| text.split_once("EXECUTE (N'")?.1.split_once("') AS USER"));

@@ -1,4 +1,4 @@
-//! A blocking face on a tiberius connection.
+//! A blocking wrapper around a tiberius connection.
 
 use std::time::Duration;
 
@@ -9,19 +9,18 @@ use tiberius::{Client, ColumnData, Config, Row, SqlBrowser, ToSql, TokenRow};
 use tokio::net::TcpStream;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
-use crate::dialect::Field;
-use crate::dialect::TextRows;
 use crate::dialect::transport::Transport;
+use crate::dialect::{Field, TextRows};
 use crate::fault::Passing;
 
 /// All T-SQL goes through here, so that a test can collect it without a server.
 pub(super) trait Link: Send {
-    /// Runs a batch, and hands on the rows of all its results.
-    fn stream(&mut self, batch: &str, take: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
+    /// Runs a batch, and calls `consume` with each row of each of its results.
+    fn stream(&mut self, batch: &str, consume: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
 
     fn bind(&mut self, statement: &str, fields: &[Field]) -> Result<()>;
 
-    /// Rows have a value for every column of `table`.
+    /// Each row must have a value for every column of `table`.
     fn bulk_insert(&mut self, table: &str, rows: &mut dyn Iterator<Item = Result<TokenRow<'static>>>) -> Result<()>;
 
     fn limit_silence(&mut self, _patience: Option<Duration>) {}
@@ -44,14 +43,10 @@ impl dyn Link {
         Ok(rows)
     }
 
-    /// Null is the empty string.
-    pub fn texts<const N: usize>(&mut self, batch: &str) -> Result<Vec<[String; N]>> {
-        let texts = |mut row: Vec<Option<String>>| std::array::from_fn(|index| row[index].take().unwrap_or_default());
-        Ok(self.query(batch)?.into_iter().map(texts).collect())
-    }
-
+    /// The first column of each row. Null is the empty string.
     pub fn column(&mut self, batch: &str) -> Result<Vec<String>> {
-        Ok(self.texts(batch)?.into_iter().map(|[value]| value).collect())
+        let first = |row: Vec<Option<String>>| row.into_iter().next().flatten().unwrap_or_default();
+        Ok(self.query(batch)?.into_iter().map(first).collect())
     }
 
     pub fn value(&mut self, batch: &str) -> Result<String> {
@@ -128,25 +123,25 @@ async fn open(config: &Config) -> Result<Client<Compat<TcpStream>>, Error> {
 }
 
 impl Link for Tds {
-    fn stream(&mut self, batch: &str, take: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+    fn stream(&mut self, batch: &str, consume: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
         let transport = &self.transport;
-        let acknowledged = transport.run(async {
+        let consumed = transport.run(async {
             let mut rows =
                 transport.in_time(self.client.simple_query(batch).map_err(translate)).await?.into_row_stream();
             while let Some(row) = transport.in_time(rows.try_next().map_err(translate)).await? {
-                if let Err(refusal) = take(row) {
+                if let Err(refusal) = consume(row) {
                     return Ok(Err(refusal));
                 }
             }
             anyhow::Ok(Ok(()))
         })?;
-        if acknowledged.is_err() {
+        if consumed.is_err() {
             // A whole table may still be to come, which only a new connection can skip.
             let patience = self.transport.patience;
             *self = Self::connect(self.config.clone(), self.place.clone(), self.session.clone())?;
             self.transport.patience = patience;
         }
-        acknowledged
+        consumed
     }
 
     fn bind(&mut self, statement: &str, fields: &[Field]) -> Result<()> {
@@ -154,9 +149,8 @@ impl Link for Tds {
             Field::Number(number) => number as &dyn ToSql,
             Field::Text(text) => text,
         });
-        self.transport
-            .wait(self.client.execute(statement, &parameters.collect::<Vec<_>>()).map_err(translate))
-            .map(drop)
+        let parameters: Vec<_> = parameters.collect();
+        self.transport.wait(self.client.execute(statement, &parameters).map_err(translate)).map(drop)
     }
 
     fn bulk_insert(&mut self, table: &str, rows: &mut dyn Iterator<Item = Result<TokenRow<'static>>>) -> Result<()> {
@@ -164,8 +158,15 @@ impl Link for Tds {
         transport.run(async {
             let mut request = transport.in_time(self.client.bulk_insert(table).map_err(translate)).await?;
             let mut refusal = Ok(());
-            for row in rows.map_while(|row| row.map_err(|error| refusal = Err(error)).ok()) {
-                transport.in_time(request.send(row).map_err(translate)).await?;
+            for row in rows {
+                match row {
+                    Ok(row) => transport.in_time(request.send(row).map_err(translate)).await?,
+                    // The bulk insert must still be finished, or the connection cannot be used again.
+                    Err(error) => {
+                        refusal = Err(error);
+                        break;
+                    }
+                }
             }
             transport.in_time(request.finalize().map_err(translate)).await.and(refusal)
         })
@@ -183,7 +184,7 @@ fn translate(error: Error) -> anyhow::Error {
             1205 | 1222 | 3960 | 3961 | 601 => Passing::Busy(token.message().to_owned()).into(),
             // Babelfish gives a lock wait no number of its own.
             _ if token.message().contains("lock timeout") => Passing::Busy(token.message().to_owned()).into(),
-            // Killed, shutting down, failing over, and Azure's passing faults.
+            // The session was killed, the server is shutting down or failing over, or Azure has a transient fault.
             596 | 976 | 983 | 4221 | 6005 | 10928 | 10929 | 40197 | 40501 | 40613 | 49918..=49920 => {
                 Passing::Unreachable(token.message().to_owned()).into()
             }

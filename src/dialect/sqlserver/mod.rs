@@ -3,13 +3,17 @@
 mod address;
 mod apply;
 mod catalog;
+mod change_log;
 mod check;
 mod ddl;
+mod describe;
 #[cfg(test)]
 mod grammar;
 mod link;
-mod read;
+mod metadata;
+mod scan;
 mod storage;
+mod triggers;
 mod types;
 
 use std::collections::BTreeSet;
@@ -24,12 +28,13 @@ use self::link::{Link, Tds};
 use super::role::state_store::with_fields;
 use super::sql::{Sql, sql};
 use super::{Fingerprint, TextRows};
+use crate::dialect::row::{FromRow, row};
 use crate::dialect::{Among, Connection, Field, StateStore, StateTable, Write};
 use crate::model::TableName;
 
 pub(super) use address::{Login, is_address};
 
-/// The positions that one statement may use. It draws the first from a sequence.
+/// How many positions one statement may use. The statement draws the first from a sequence.
 const STRIDE: u64 = 1 << 28;
 
 #[derive(Template)]
@@ -42,24 +47,59 @@ const SESSION: Settings = Settings { lock_millis: 5000 };
 
 #[derive(Template)]
 #[template(path = "sqlserver/server.sql")]
-struct About;
+struct ServerQuery;
+
+row! {
+    /// The result of `server.sql`.
+    struct ServerInfo {
+        is_babelfish: bool,
+        edition: u32,
+        version: String,
+        database: String,
+        default_schema: String,
+        snapshot_isolation_state: String,
+        read_committed_snapshot: bool,
+    }
+}
+
+row! {
+    struct FingerprintRow {
+        server: String,
+        database_id: String,
+        created: String,
+    }
+}
 
 pub(super) struct SqlServer {
     db: Box<dyn Link>,
-    /// It is not Babelfish, which lacks DDL triggers, impersonation, MERGE and much of the catalog.
-    genuine: bool,
+    product: Product,
     isolation: Isolation,
     database: String,
     default_schema: String,
 }
 
-/// The best that the database's options allow.
+/// Which server answers to SQL Server's protocol.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Product {
+    SqlServer,
+    /// Babelfish lacks DDL triggers, impersonation, MERGE and much of the catalog.
+    Babelfish,
+}
+
+impl Product {
+    fn is_sql_server(self) -> bool {
+        self == Self::SqlServer
+    }
+}
+
+/// The strongest isolation that the database's options allow.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Isolation {
     /// A transaction can see one moment.
     Snapshot,
-    /// A statement can.
+    /// A statement sees one moment, but a transaction does not.
     Statement,
+    /// Reads take locks.
     Locks,
 }
 
@@ -71,23 +111,30 @@ pub(super) fn host(login: &Login) -> String {
 impl SqlServer {
     pub fn connect(login: &Login, password: Option<String>) -> Result<Self> {
         let mut db: Box<dyn Link> = Box::new(Tds::connect(login.config(password), login.place(), SESSION.render()?)?);
-        let [babelfish, edition, version, database, default_schema, snapshots, versions] =
-            db.texts(&About.render()?)?.pop().context("the server does not list the database")?;
-        let (genuine, on_azure) = (babelfish != "1", edition.parse::<u32>()? >= 5);
+        let server = ServerInfo::all(db.query(&ServerQuery.render()?)?)?.pop();
+        let server = server.context("the server does not list the database")?;
+        let product = if server.is_babelfish { Product::Babelfish } else { Product::SqlServer };
+        let on_azure = server.edition >= 5;
+        let version = server.version;
         let recent = version.split('.').next().and_then(|major| major.parse().ok()) >= Some(13);
-        ensure!(recent || on_azure || !genuine, "this is SQL Server {version}, and rowtap needs 2016 or later");
-        let isolation = match (&*snapshots, &*versions) {
-            ("1", _) => Isolation::Snapshot,
-            (_, "1") => Isolation::Statement,
-            _ => Isolation::Locks,
+        ensure!(
+            recent || on_azure || server.is_babelfish,
+            "this is SQL Server {version}, and rowtap needs 2016 or later"
+        );
+        let isolation = if server.snapshot_isolation_state == "1" {
+            Isolation::Snapshot
+        } else if server.read_committed_snapshot {
+            Isolation::Statement
+        } else {
+            Isolation::Locks
         };
-        Ok(Self { db, genuine, isolation, database, default_schema })
+        Ok(Self { db, product, isolation, database: server.database, default_schema: server.default_schema })
     }
 
-    /// On Babelfish, all databases share their locks.
-    fn on_lock(&self, name: &str, call: &str) -> String {
-        let call =
-            format!("DECLARE @got int; EXEC @got = {call} @Resource = @text0, @LockOwner = 'Session'; SELECT @got");
+    /// The batch that makes `call` on the named lock. The lock's name includes the database's, because on Babelfish all
+    /// databases share their locks.
+    fn on_lock(&self, name: &str, call: &'static str) -> Sql {
+        let call = sql!("DECLARE @got int; EXEC @got = {call} @Resource = @text0, @LockOwner = 'Session'; SELECT @got");
         with_texts(&[&format!("rowtap {name} in {}", self.database)], &call)
     }
 }
@@ -118,10 +165,10 @@ impl Connection for SqlServer {
     }
 
     fn fingerprint(&mut self) -> Result<Fingerprint> {
-        let query = "SELECT CAST(SERVERPROPERTY('ServerName') AS nvarchar(128)), database_id, \
-                     CONVERT(nvarchar(30), create_date, 126) FROM sys.databases WHERE name = DB_NAME()";
-        let server = self.db.texts::<3>(query)?.concat().join(" ");
-        Ok(Fingerprint { instance: format!("{server} {}", self.database), lineage: self.database.clone() })
+        let rows = self.db.query(include_str!("../../../dialects/sqlserver/fingerprint.sql"))?;
+        let FingerprintRow { server, database_id, created } = FingerprintRow::one(rows)?;
+        let instance = format!("{server} {database_id} {created} {}", self.database);
+        Ok(Fingerprint { instance, lineage: self.database.clone() })
     }
 
     fn now(&mut self) -> Result<i64> {
@@ -154,8 +201,8 @@ impl Connection for SqlServer {
 
 impl StateStore for SqlServer {
     fn own_tables(&mut self) -> Result<BTreeSet<String>> {
-        let tables = self.db.column("SELECT name FROM sys.tables WHERE schema_id = SCHEMA_ID(N'rowtap')")?;
-        // DDL is transactional, so a schema without this table is someone else's.
+        let tables = self.db.column(include_str!("../../../dialects/sqlserver/own_tables.sql"))?;
+        // DDL is transactional, so a schema named rowtap that lacks the table `format` was not made by rowtap.
         Ok(if tables.iter().any(|name| name == "format") { tables.into_iter().collect() } else { BTreeSet::new() })
     }
 
@@ -176,8 +223,8 @@ fn state_table_name(state_table: StateTable) -> TableRef {
     ("rowtap", state_table.stem()).into_table_ref()
 }
 
-/// sea-query has no back end for this engine. What it writes for Postgres is valid here, but for the values, which this
-/// puts in the place of `$1`, `$2` and so on.
+/// sea-query has no back end for SQL Server. What it writes for Postgres is valid here except for the placeholders, so
+/// this puts each value in place of its `$1`, `$2` and so on.
 fn inlined((statement, fields): (String, Vec<Field>)) -> String {
     let mut texts = statement.split('$').map(|text| text.trim_start_matches(|c: char| c.is_ascii_digit()));
     let mut inlined = texts.next().unwrap_or_default().to_owned();
@@ -191,7 +238,8 @@ fn inlined((statement, fields): (String, Vec<Field>)) -> String {
     inlined
 }
 
-/// Babelfish cannot read a bracket within brackets. A trigger keeps the QUOTED_IDENTIFIER of its creation.
+/// Uses double quotes, because Babelfish cannot read a bracket within brackets. They are safe in a trigger, which keeps
+/// the QUOTED_IDENTIFIER setting that it was created with.
 fn ident(name: &str) -> Sql {
     Sql::trusted(format!("\"{}\"", name.replace('"', "\"\"")))
 }
@@ -202,26 +250,28 @@ fn literal(text: &str) -> Sql {
     Sql::trusted(format!("N'{text}'"))
 }
 
-/// A procedure's argument cannot be an expression, which a literal may be. So these are `@text0`, `@text1` and so on.
-fn with_texts(texts: &[&str], batch: &str) -> String {
+/// Declares `texts` as the variables `@text0`, `@text1` and so on, ahead of `batch`. A procedure's argument cannot be
+/// an expression, and [`literal`] may give one.
+fn with_texts(texts: &[&str], batch: &Sql) -> Sql {
     let variables =
         texts.iter().enumerate().map(|(index, text)| sql!("@text{index} nvarchar(776) = {}", literal(text)));
-    format!("DECLARE {};\n{batch}", Sql::list(variables))
+    sql!("DECLARE {};\n{batch}", Sql::list(variables))
 }
 
 fn qualified(table: &TableName) -> Sql {
     Sql::join(table.schema.iter().chain([&table.name]).map(|part| ident(part)), ".")
 }
 
-/// Rows of `(schema, name)` for VALUES.
+/// Rows of `(schema, name)` for VALUES. A last row that matches no table keeps the list from being empty.
 fn name_rows<'a>(tables: impl IntoIterator<Item = &'a TableName>) -> Sql {
     let row =
         |table: &TableName| sql!("({}, {})", literal(table.schema.as_deref().unwrap_or("")), literal(&table.name));
     Sql::list(tables.into_iter().unique().map(row).chain([sql!("(N'', N'')")]))
 }
 
-/// One of rowtap's tables. A stem needs no quotes, unless it comes from a journal that someone has altered.
-fn own(stem: &str) -> Sql {
-    let plain = stem.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if plain { Sql::trusted(format!("rowtap.{stem}")) } else { sql!("rowtap.{}", ident(stem)) }
+/// The qualified name of one of rowtap's objects. A name needs quotes only if it comes from a journal that someone has
+/// altered.
+fn own(name: &str) -> Sql {
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if plain { sql!("rowtap.{}", Sql::trusted(name)) } else { sql!("rowtap.{}", ident(name)) }
 }

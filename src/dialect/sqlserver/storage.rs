@@ -1,17 +1,19 @@
 //! The types in which a change table holds a table's columns.
 //!
-//! A *wide* change table has the widest type of each column's family. The guard then leaves the triggers alone when a
-//! column is altered within its family, and no change is lost.
+//! A *wide* change table has the widest type of each column's family. The guard, which is the DDL trigger of
+//! `guard.sql`, then leaves the triggers alone when a column is altered within its family, and no change is lost.
 
-use super::catalog::EngineMetadata;
+use super::metadata::EngineMetadata;
 use crate::dialect::Logged;
 use crate::dialect::sql::{Sql, sql};
 use crate::model::{CapturedSchema, Column, Kind, Storage};
 
-/// A value that has moved out of its row leaves 26 of the row's 8,060 bytes behind.
+/// The most columns of a wide change table. Even a value that is stored outside its row takes 26 of the row's 8,060
+/// bytes.
 pub(super) const MOST_WIDE_COLUMNS: usize = 300;
 
-/// Each stored type, with the types whose values it holds exactly. No decimal has room for every other, but text has.
+/// Each stored type, with the types whose values it holds exactly. No decimal type has room for every other decimal
+/// type, so decimals are stored as text.
 const FAMILIES: [(&str, &[&str]); 8] = [
     ("bigint", &["tinyint", "smallint", "int", "bigint"]),
     ("varchar(41)", &["decimal", "numeric"]),
@@ -28,9 +30,9 @@ fn family(column: &Column) -> Option<(&'static str, &'static [&'static str])> {
     FAMILIES.into_iter().find(|(_, members)| members.contains(&name))
 }
 
-/// `column`, as a change table that is `wide` or not holds it.
-pub(super) fn stored(column: &Column, wide: bool) -> Column {
-    let Some((type_name, _)) = family(column).filter(|_| wide) else { return column.clone() };
+/// `column` as a wide change table holds it.
+pub(super) fn widened(column: &Column) -> Column {
+    let Some((type_name, _)) = family(column) else { return column.clone() };
     Column {
         storage: Storage { type_name: type_name.into(), conversion: None, ..column.storage.clone() },
         ..column.clone()
@@ -43,7 +45,7 @@ pub(super) fn allowed_types(column: &Column) -> impl Iterator<Item = Sql> {
     members.filter_map(|member| Some(sql!("<{} as {member}>", column.id?)))
 }
 
-/// A value of a wide change table, so that it compares as the table's `column` does.
+/// Casts a `stored` value of a wide change table, so that it compares as the table's `column` does.
 pub(super) fn comparable(column: &Column, stored: &Sql) -> Sql {
     match column.kind {
         Kind::Decimal | Kind::Text => sql!("CAST({stored} AS {})", Sql::trusted(&column.storage.type_name)),
@@ -51,14 +53,15 @@ pub(super) fn comparable(column: &Column, stored: &Sql) -> Sql {
     }
 }
 
-/// See [`TriggerReview::logged`](crate::dialect::TriggerReview::logged). The guard stops the triggers before they could round a value.
+/// See [`TriggerReview::logged`](crate::dialect::TriggerReview::logged). No value is rounded, because the guard stops
+/// the triggers first.
 pub(super) fn logged(installed: &CapturedSchema, now: &[Column]) -> Logged {
     let wide = EngineMetadata::of(&installed.metadata).is_ok_and(|metadata| metadata.wide);
-    let widened = |then: &Column| {
+    let current = |then: &Column| {
         let now = now.iter().find(|now| (now.id, &now.name) == (then.id, &then.name))?;
         let narrowed = then.holds(now) && !now.holds(then);
         (wide && family(then).is_some() && family(then) == family(now) && !narrowed).then_some(now)
     };
-    let columns = installed.captured().map(|then| widened(then).unwrap_or(then).clone());
+    let columns = installed.captured().map(|then| current(then).unwrap_or(then).clone());
     Logged { columns: columns.enumerate().collect(), may_round: false }
 }

@@ -8,14 +8,14 @@ use tiberius::ColumnData;
 use tiberius::time::{DateTime2, Time};
 
 use super::link::integer;
-use super::{SqlServer, literal};
+use super::{Product, SqlServer, literal};
 use crate::dialect::ColumnTypes;
 use crate::dialect::sql::{Sql, hex, sql};
 use crate::dialect::types::{self, MONEY};
 use crate::format::iso;
-use crate::model::{Column, Images, Kind, Scalar, Storage, Value};
+use crate::model::{Column, Cursor, Images, Kind, Scalar, Storage, Value};
 
-/// In days since 1970.
+/// The first day of the year, in days since 1970.
 pub(super) const YEAR_1: i64 = -719_162;
 const YEAR_1900: i64 = -25_567;
 
@@ -45,7 +45,8 @@ pub(super) fn column(id: i16, name: &str, type_name: &str, sizes: &str, collatio
         "datetime2" => (Kind::Timestamp, format!("({scale})"), None),
         "datetimeoffset" => (Kind::Instant, format!("({scale})"), None),
         "uniqueidentifier" => (Kind::Uuid, String::new(), None),
-        // Fixed lengths count in full towards the limit on a row, which the table may already be at.
+        // Fixed-length types are stored as variable-length, since a fixed length counts in full towards the limit on a
+        // row's size, and the table may already be at that limit.
         "char" | "varchar" => (Kind::Text, length(1), Some(format!("varchar{}", length(1)))),
         "nchar" | "nvarchar" => (Kind::Text, length(2), Some(format!("nvarchar{}", length(2)))),
         "binary" | "varbinary" => (Kind::Binary, length(1), Some(format!("varbinary{}", length(1)))),
@@ -53,7 +54,7 @@ pub(super) fn column(id: i16, name: &str, type_name: &str, sizes: &str, collatio
         "sql_variant" | "hierarchyid" | "geometry" | "geography" => (Kind::Text, String::new(), None),
         "text" | "ntext" | "xml" | "vector" => (Kind::Text, String::new(), Some("nvarchar(max)".into())),
         "json" => (Kind::Json, String::new(), Some("nvarchar(max)".into())),
-        // Also a user's CLR type.
+        // `image`, or a user's CLR type.
         _ => (Kind::Binary, String::new(), Some("varbinary(max)".into())),
     };
     let declared = format!("{type_name}{size}");
@@ -95,7 +96,7 @@ pub(super) fn storage(column: &Column) -> Sql {
     sql!("{}{}", Sql::trusted(&column.storage.type_name), collate(column))
 }
 
-/// A form of the table's `value` that compares equal only to the very same.
+/// A form of the table's `value` that equals only an identical value, whatever the collation or trailing spaces.
 pub(super) fn exact(column: &Column, value: &Sql) -> Sql {
     match column.kind {
         Kind::Text | Kind::Json if column.declared != "sql_variant" => {
@@ -106,7 +107,7 @@ pub(super) fn exact(column: &Column, value: &Sql) -> Sql {
 }
 
 /// Turns a `stored` value into what [`decode`] reads.
-pub(super) fn readable(column: &Column, stored: &Sql, genuine: bool) -> Sql {
+pub(super) fn readable(column: &Column, stored: &Sql, product: Product) -> Sql {
     let text = match (column.kind, family(&column.declared)) {
         (_, "money" | "smallmoney") => return sql!("CAST(CAST({stored} AS decimal(19, 4)) AS nvarchar(50))"),
         (Kind::Decimal, _) => return sql!("CAST({stored} AS nvarchar(50))"),
@@ -118,11 +119,11 @@ pub(super) fn readable(column: &Column, stored: &Sql, genuine: bool) -> Sql {
         (Kind::Text | Kind::Json, _) => sql!("CAST({stored} AS nvarchar(max))"),
         _ => return stored.clone(),
     };
-    // The driver refuses half a surrogate pair, which SQL Server stores.
-    if genuine { sql!("CAST({text} AS varbinary(max))") } else { text }
+    // Text is read as bytes, because the driver refuses half a surrogate pair and SQL Server can store one.
+    if product.is_sql_server() { sql!("CAST({text} AS varbinary(max))") } else { text }
 }
 
-/// A plain cast would round floats and money, cut times, and read bytes as text.
+/// A `sql_variant` as text. A plain cast would round floats and money, cut times short, and read bytes as text.
 fn variant(value: &Sql) -> Sql {
     let forms = [
         ("'float', 'real'", "float", 3),
@@ -149,7 +150,11 @@ pub(super) fn can_be_in_chunk_key(column: &Column) -> bool {
     }
 }
 
-pub(super) fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
+pub(super) fn cursor_values(chunk_key: &[Column], cursor: &Cursor) -> Result<Vec<Sql>> {
+    chunk_key.iter().zip(cursor).map(|(column, scalar)| cursor_value(column, scalar)).collect()
+}
+
+fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
     let value = match scalar {
         Scalar::Integer(number) => sql!("{number}"),
         Scalar::Binary(bytes) => sql!("0x{}", hex(bytes)),
@@ -158,7 +163,7 @@ pub(super) fn cursor_value(column: &Column, scalar: &Scalar) -> Result<Sql> {
             sql!("CAST({} AS datetime2(7))", literal(str::from_utf8(text)?))
         }
         Scalar::Text(text) => sql!("({}){}", literal(str::from_utf8(text)?), collate(column)),
-        Scalar::Unsigned(_) | Scalar::Double(_) => bail!("a float is no cursor"),
+        Scalar::Unsigned(_) | Scalar::Double(_) => bail!("a table cannot be read in chunks by a floating-point column"),
     };
     Ok(sql!("CAST({value} AS {})", Sql::trusted(&column.storage.type_name)))
 }
@@ -177,7 +182,7 @@ pub(super) fn decode(column: &Column, cell: ColumnData<'_>, images: &mut Images)
         ColumnData::Date(Some(date)) => images.push_text(|out| iso::date(out, YEAR_1 + i64::from(date.days()))),
         ColumnData::Time(Some(time)) => images.push_text(|out| clock(out, ticks(time))),
         ColumnData::DateTime2(Some(at)) => images.push_text(|out| moment(out, days(at), ticks(at.time()))),
-        // Three hundredths of a second, which the server shows rounded to milliseconds.
+        // A `datetime` counts three-hundredths of a second, which the server shows rounded to milliseconds.
         ColumnData::DateTime(Some(at)) => {
             let millis = (i64::from(at.seconds_fragments()) * 10 + 1) / 3;
             images.push_text(|out| moment(out, YEAR_1900 + i64::from(at.days()), millis * 10_000));
@@ -187,11 +192,14 @@ pub(super) fn decode(column: &Column, cell: ColumnData<'_>, images: &mut Images)
             images.push_text(|out| moment(out, YEAR_1900 + i64::from(at.days()), ticks));
         }
         ColumnData::DateTimeOffset(Some(at)) => images.push_text(|out| {
-            let (utc, offset) = (at.datetime2(), i64::from(at.offset()));
+            let utc = at.datetime2();
+            let offset = i64::from(at.offset());
             moment(out, days(utc), ticks(utc.time()) + offset * 60 * TICKS_A_SECOND);
             write!(out, "{}{:02}:{:02}", if offset < 0 { '-' } else { '+' }, offset.abs() / 60, offset.abs() % 60)
         })?,
-        ColumnData::Numeric(Some(_)) | ColumnData::Xml(Some(_)) => bail!("column {} has changed its type", column.name),
+        ColumnData::Numeric(Some(_)) | ColumnData::Xml(Some(_)) => {
+            bail!("column \"{}\" has changed its type", column.name)
+        }
         other => images.push(integer(&other).map_or(Value::Null, Value::Integer)),
     }
     Ok(())
@@ -225,7 +233,7 @@ fn moment(out: &mut Vec<u8>, days: i64, ticks: i64) {
     clock(out, ticks.rem_euclid(TICKS_A_DAY));
 }
 
-/// A seventh digit is written only if it is not zero.
+/// Writes a time of day. The seventh digit of the fraction is written only if it is not zero.
 fn clock(out: &mut Vec<u8>, ticks: i64) {
     if ticks % 10 == 0 {
         return iso::time(out, ticks / 10);

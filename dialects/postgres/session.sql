@@ -1,4 +1,4 @@
--- Sent with every transaction, since behind a pooler the next may run in another session.
+-- These settings are sent with every transaction, since behind a pooler each transaction may run in another session.
 SET LOCAL search_path = pg_catalog, pg_temp;
 SET LOCAL row_security = off;
 SET LOCAL intervalstyle = postgres;

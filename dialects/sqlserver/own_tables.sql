@@ -1,0 +1,3 @@
+SELECT name
+FROM sys.tables
+WHERE schema_id = SCHEMA_ID(N'rowtap')
