@@ -66,15 +66,15 @@ pub(super) fn rechain(
             let history = std::iter::successors(Some(*last), |at| Some(earlier[*at]).filter(|at| *at != NONE));
             let writer = entries[change.entry].writer;
             let history = history.take(FURTHEST).take_while(|at| entries[changes[*at].entry].writer == writer);
-            let mut slots = history.filter(|at| same(changes[*at].before, change.after)).peekable();
+            let mut places = history.filter(|at| same(changes[*at].before, change.after)).peekable();
             // The late change left a gap where it belongs, unless it changed nothing.
             let leaves_gap = change.keyed && !same(change.before, change.after);
             let follows =
                 |at: usize| changes.get(earlier[at]).is_some_and(|prior| same(prior.after, changes[at].before));
-            let nearest = slots.peek().copied();
-            if let Some(slot) = slots.find(|at| !leaves_gap || !follows(*at)).or(nearest) {
-                earlier[index] = std::mem::replace(&mut earlier[slot], index);
-                ahead.entry(slot).or_default().push(index);
+            let nearest = places.peek().copied();
+            if let Some(place) = places.find(|at| !leaves_gap || !follows(*at)).or(nearest) {
+                earlier[index] = std::mem::replace(&mut earlier[place], index);
+                ahead.entry(place).or_default().push(index);
                 continue;
             } else if !no_op_inside {
                 return Err(UNKNOWN_ORDER);

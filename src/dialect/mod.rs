@@ -1,8 +1,8 @@
 //! All that rowtap knows about engines and their drivers.
 //!
 //! `role` has the traits, and each engine's folder implements them under the same file names: `catalog` describes
-//! tables, `ddl` writes the SQL that installs capture, `read` fetches rows and changes, `types` decodes values, and
-//! `apply` writes a copy. Their SQL is in `dialects/<engine>/`.
+//! tables, `scan` reads their rows, `change_log` reads and purges changes, `ddl` and `triggers` write the SQL that
+//! installs capture, `types` decodes values, and `apply` writes a copy. Their SQL is in `dialects/<engine>/`.
 
 mod address;
 mod driver;
@@ -28,7 +28,7 @@ pub use self::role::catalog::{Catalog, ColumnTypes, Listed};
 pub use self::role::change_log::{
     CHANGE_PAGE_BYTES, ChangeLog, ChangeOrder, ChangePage, Cut, CutAt, CutRows, Measure, ReadRequest,
 };
-pub use self::role::connection::{Connection, Fingerprint, TextRows, Transact};
+pub use self::role::connection::{Connection, Fingerprint, Transact};
 pub use self::role::state_store::{Among, COPY_STEM, Field, StateStore, StateTable, Write};
 pub use self::role::table_scanner::{CHUNK_BYTES, Chunk, ScanRequest, TableScanner, WantsMore};
 pub use self::role::target::{
@@ -37,4 +37,5 @@ pub use self::role::target::{
 pub use self::role::trigger_ddl::{Step, TriggerDdl, Work};
 pub use self::role::trigger_health::{Grant, Logged, Trigger, TriggerCatalog, TriggerReview};
 pub use self::role::{Inspector, Installer, Purger, Source, Target};
+pub use self::row::TextRows;
 pub use self::sqlite::run_on_sqlite;

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::role::connection::TextRows;
+/// Rows of a result, as text.
+pub type TextRows = Vec<Vec<Option<String>>>;
 
 /// A value that can be read from a field of a result.
 pub(crate) trait FromField: Sized {

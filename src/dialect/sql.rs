@@ -7,7 +7,7 @@ use anyhow::Result;
 use askama::Template;
 use itertools::Itertools;
 
-use crate::model::{Acknowledged, Storage, acknowledged};
+use crate::model::{Acknowledged, Storage, runs};
 
 /// Text that is safe in a statement. A user's text becomes `Sql` only through its dialect's `ident` or
 /// `literal`, and templates hold no other strings.
@@ -83,7 +83,7 @@ pub(super) fn hex(bytes: &[u8]) -> Sql {
 
 /// True of the positions in `column` that lie outside the taken runs. Past a hundred gaps, only the last counts.
 pub(super) fn unacknowledged(column: &'static str, acknowledged: &Acknowledged) -> Sql {
-    let gaps = acknowledged::without(&[(0, i64::MAX.cast_unsigned())], &acknowledged.runs);
+    let gaps = runs::without(&[(0, i64::MAX.cast_unsigned())], &acknowledged.runs);
     let gaps = gaps.iter().rev().take(1).chain(gaps.iter().dropping_back(1).take(100));
     sql!("({})", Sql::join(gaps.map(|(first, last)| sql!("{column} BETWEEN {first} AND {last}")), " OR "))
 }

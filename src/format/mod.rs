@@ -27,9 +27,9 @@ pub enum Format {
     /// One JSON object a line
     #[default]
     Jsonl,
-    /// One row a line, then _op, _batch, _seq and _ts
+    /// One line for each event: the table's columns, followed by _op, _batch, _seq and _ts
     Csv,
-    /// The columns of csv, but typed and compressed
+    /// The same columns as csv, with their types
     Parquet,
     /// One JSON object a line, in Debezium's envelope
     Debezium,

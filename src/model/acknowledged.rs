@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use super::runs::Runs;
-pub use super::runs::{between, joined, without};
 
 /// An engine uses only one of the two fields: `runs` if its cuts list positions, and `steps` if they are transaction
 /// snapshots.

@@ -69,7 +69,7 @@ impl ChangeTable {
     }
 
     /// The name of the change table's column for its `index`th captured column.
-    pub fn slot(index: usize, column: &Column) -> String {
+    pub fn column_name(index: usize, column: &Column) -> String {
         format!("c{}_{}", index + 1, Self::hint(&column.name))
     }
 

@@ -1,6 +1,6 @@
 //! Tables, values, changes and batches. Nothing here does I/O.
 
-pub(crate) mod acknowledged;
+mod acknowledged;
 mod batch;
 mod captured_schema;
 pub(crate) mod change;

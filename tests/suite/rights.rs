@@ -23,7 +23,11 @@ crate::tests! {
         a_new_column_beside_an_excluded_one_is_scanned_after_install,
         the_first_installer_gains_no_right_from_a_later_one,
     ],
-    MYSQL => [missing_rights_are_named_before_anything_is_made, a_vanished_definer_is_named_and_mended],
+    MYSQL => [
+        missing_rights_are_named_before_anything_is_made,
+        a_vanished_definer_is_named_and_mended,
+        a_user_without_rights_is_told_of_the_grant_flag,
+    ],
 }
 
 fn a_writer_needs_no_new_right_and_gains_none(db: &mut Database) {
@@ -44,6 +48,15 @@ fn a_writer_needs_no_new_right_and_gains_none(db: &mut Database) {
     }
     assert_eq!(db.drain(&mut replay).len(), 5);
     db.conclude(&mut replay);
+}
+
+fn a_user_without_rights_is_told_of_the_grant_flag(db: &mut Database) {
+    db.sql("create table t(id int primary key)");
+    db.install("t");
+    let (role, url) = db.user("etl");
+    Outcome::of(&mut db.command_as(&url, "drain --to -")).exits(1).says("rowtap install --grant");
+    db.rowtap(&format!("install --grant {role}")).exits(0);
+    Outcome::of(&mut db.command_as(&url, "drain --to -")).exits(0);
 }
 
 fn the_etl_role_reads_just_the_captured_columns(db: &mut Database) {

@@ -19,7 +19,7 @@ use crate::dialect::sql::{Sql, follows, shallow, sql, unacknowledged};
 use crate::dialect::{ChangeLog, ChangePage, Cut, CutAt, CutRows, Measure, ReadRequest};
 use crate::fault::Passing;
 use crate::model::{
-    Acknowledged, ChangeRange, ChangeTable, Column, Committed, Entry, Images, Mark, Span, TableName, acknowledged,
+    Acknowledged, ChangeRange, ChangeTable, Column, Committed, Entry, Images, Mark, Span, TableName, runs,
 };
 
 // The places of the fields in a row of `read.sql`. Rows are decoded where they lie, for speed.
@@ -77,7 +77,7 @@ impl CutRows for Ids {
     fn range(&self, change_table: &ChangeTable, after: u64, through: u64, rows: u64) -> ChangeRange {
         let mut ids = self.ids.iter();
         ids.advance_to(after + 1);
-        let runs = acknowledged::joined(ids.take_while(|id| *id <= through).map(|id| (id, id)));
+        let runs = runs::joined(ids.take_while(|id| *id <= through).map(|id| (id, id)));
         ChangeRange {
             floor: self.floor,
             ..ChangeRange::new(change_table.stem(), after, through, Committed::Runs(runs), rows)

@@ -103,7 +103,7 @@ impl Server for sqlx::MySql {
     fn remedy(error: &dyn sqlx::error::DatabaseError) -> Option<&'static str> {
         match error.try_downcast_ref::<MySqlDatabaseError>()?.number() {
             // Access denied to a database, a table or a column.
-            1044 | 1142 | 1143 => Some("to let a user drain a source, have a DBA run `rowtap install --grant USER`"),
+            1044 | 1142 | 1143 => Some("if this database is the source, have a DBA run `rowtap install --grant USER`"),
             // 1290 is any option that forbids the statement.
             1290 | 1836 if error.message().contains("read-only") || error.message().contains("read_only") => {
                 Some("if this server is a replica, connect to the primary")
@@ -257,7 +257,7 @@ fn anchor_name(change_table: i64) -> String {
 
 /// The change table's column for the captured column at `index`.
 fn log_column(index: usize, column: &Column) -> Sql {
-    Sql::trusted(ChangeTable::slot(index, column))
+    Sql::trusted(ChangeTable::column_name(index, column))
 }
 
 /// The column for the value from before an update, in a change table whose rows hold both images.

@@ -45,7 +45,7 @@ impl SelectList<'_> {
         let typed_columns = if has_typed { captured_schema.captured().count() } else { 0 };
         // The columns past the typed ones are held as text, in the array `vals`.
         let stored = |(index, column): &(usize, Column)| match index.checked_sub(typed_columns) {
-            None => sql!("{prefix}{}", Sql::trusted(ChangeTable::slot(*index, column))),
+            None => sql!("{prefix}{}", Sql::trusted(ChangeTable::column_name(*index, column))),
             Some(place) => sql!("vals[{}]::{}", place + 1, types::storage(column)),
         };
         let mut values = Vec::new();

@@ -68,7 +68,7 @@ impl RowSize {
         let images = usize::from(types::fit_a_page(captured())) + usize::from(paired);
         for prefix in ["", "old_"].into_iter().take(images) {
             for (index, column) in captured().enumerate() {
-                stored.push((sql!("{prefix}{}", Sql::trusted(ChangeTable::slot(index, column))), column));
+                stored.push((sql!("{prefix}{}", Sql::trusted(ChangeTable::column_name(index, column))), column));
             }
         }
         let texts = Column { array: true, ..Column::default() };

@@ -170,7 +170,7 @@ impl Pieces {
             Vec::new()
         };
         let typed = |(index, column): (usize, &&Column)| LogColumn {
-            name: Sql::trusted(ChangeTable::slot(index, column)),
+            name: Sql::trusted(ChangeTable::column_name(index, column)),
             storage: types::storage(column),
             column: (*column).clone(),
         };

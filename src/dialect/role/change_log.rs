@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use super::connection::TextRows;
 use super::table_scanner::{Chunk, ScanRequest, TableScanner, WantsMore};
+use crate::dialect::row::TextRows;
 use crate::dialect::sql::{Sql, sql};
 use crate::model::{
     Acknowledged, Change, ChangeRange, ChangeTable, Column, Committed, Cursor, Entry, Images, Layout, ResendReason,

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::dialect::row::TextRows;
 use crate::dialect::sql::Sql;
 use crate::fault::Passing;
 use crate::model::TableName;
 use crate::retry::Backoff;
-
-/// Rows of a result, as text.
-pub type TextRows = Vec<Vec<Option<String>>>;
 
 /// What an engine can say about which database a session is in.
 pub struct Fingerprint {

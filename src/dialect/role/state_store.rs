@@ -9,7 +9,8 @@ use sea_query::{
 };
 
 use super::catalog::ColumnTypes;
-use super::connection::{Connection, TextRows};
+use super::connection::Connection;
+use crate::dialect::row::TextRows;
 
 /// Keeps captures, consumers, positions and the journal. What a transaction has written is durable once it commits, and
 /// no stored text ever becomes SQL.

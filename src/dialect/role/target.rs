@@ -6,8 +6,8 @@ use anyhow::Result;
 use sea_query::{ColumnDef, Index, IntoTableRef, SchemaBuilder, Table, TableRef};
 use serde::{Deserialize, Serialize};
 
-use super::connection::{Connection, TextRows};
-use crate::dialect::row::{FromRow, row};
+use super::connection::Connection;
+use crate::dialect::row::{FromRow, TextRows, row};
 use crate::dialect::sql::{Sql, sql};
 use crate::format::typed::{self, Typed};
 use crate::model::{TableName, Type, Value, Values};

@@ -88,8 +88,11 @@ impl ChangeLog for Sqlite {
                 sql!("({}) <= ({})", Sql::list(locator), placeholders(cursor.len()))
             }
         };
-        let columns =
-            request.columns().iter().map(|(index, column)| Sql::trusted(ChangeTable::slot(*index, column))).collect();
+        let columns = request
+            .columns()
+            .iter()
+            .map(|(index, column)| Sql::trusted(ChangeTable::column_name(*index, column)))
+            .collect();
         let query = Read { changes: own(&change_table.stem()), scanned, columns, after, through, limit }.render()?;
         let mut page = ChangePage::new(request);
         let mut fill = || {

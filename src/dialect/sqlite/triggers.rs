@@ -91,7 +91,7 @@ impl<'a> SqliteTriggers<'a> {
         let metadata = EngineMetadata::of(&captured_schema.metadata)?;
         let log_column = |(index, column): (usize, &Column)| LogColumn {
             source: ident(&column.name),
-            name: Sql::trusted(ChangeTable::slot(index, column)),
+            name: Sql::trusted(ChangeTable::column_name(index, column)),
         };
         let columns = captured_schema.captured().enumerate().map(log_column).collect_vec();
         let locator = locator(&metadata, |name| {

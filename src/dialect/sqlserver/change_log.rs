@@ -22,7 +22,7 @@ use crate::dialect::{
     ChangeLog, ChangeOrder, ChangePage, Chunk, Cut, CutAt, CutRows, Measure, ReadRequest, ScanRequest, WantsMore,
 };
 use crate::model::{
-    Acknowledged, ChangeRange, ChangeTable, Column, Committed, Entry, Kind, Mark, TableName, Value, acknowledged,
+    Acknowledged, ChangeRange, ChangeTable, Column, Committed, Entry, Kind, Mark, TableName, Value, runs,
 };
 
 const RUNS_A_STATEMENT: usize = 500;
@@ -88,7 +88,7 @@ struct Statements {
 
 impl CutRows for Statements {
     fn range(&self, change_table: &ChangeTable, after: u64, through: u64, rows: u64) -> ChangeRange {
-        let runs = Committed::Runs(acknowledged::between(&self.runs, after, through).collect());
+        let runs = Committed::Runs(runs::between(&self.runs, after, through).collect());
         let floor = self.seen.first().map_or(0, |run| run.0);
         ChangeRange { floor, ..ChangeRange::new(change_table.stem(), after, through, runs, rows) }
     }
@@ -137,7 +137,7 @@ impl ChangeLog for SqlServer {
             CutAt::Chunk(chunk) => self.find_runs(change_table, chunk.reflects_through)?,
             _ => self.find_runs(change_table, None)?,
         };
-        statements.runs = acknowledged::without(&statements.seen, &acknowledged.runs);
+        statements.runs = runs::without(&statements.seen, &acknowledged.runs);
         Ok(Cut::new(change_table, 0, statements.runs.last().map(|run| run.1), statements))
     }
 
@@ -167,7 +167,7 @@ impl ChangeLog for SqlServer {
     }
 
     fn read(&mut self, request: &ReadRequest<'_>) -> Result<ChangePage> {
-        let runs = acknowledged::between(&request.cut.rows_as::<Statements>().runs, request.after, request.through);
+        let runs = runs::between(&request.cut.rows_as::<Statements>().runs, request.after, request.through);
         let runs = runs.take(request.rows).collect_vec();
         let mut page = ChangePage::new(request);
         let values = change_values(request, self.product)?;
@@ -225,7 +225,8 @@ impl ChangeLog for SqlServer {
 
 /// The select list with which a change table is read.
 fn change_values(request: &ReadRequest<'_>, product: Product) -> Result<Sql> {
-    let log_column = |(index, column): &(usize, Column)| sql!("c.{}", Sql::trusted(ChangeTable::slot(*index, column)));
+    let log_column =
+        |(index, column): &(usize, Column)| sql!("c.{}", Sql::trusted(ChangeTable::column_name(*index, column)));
     let scanned = match request.cursor {
         None => sql!("1"),
         Some((chunk_key, cursor)) => {

@@ -188,6 +188,13 @@ fn translate(error: Error) -> anyhow::Error {
             596 | 976 | 983 | 4221 | 6005 | 10928 | 10929 | 40197 | 40501 | 40613 | 49918..=49920 => {
                 Passing::Unreachable(token.message().to_owned()).into()
             }
+            // A denied right on a table, or on a column.
+            229 | 230 => anyhow!(
+                "{}; if this database is the source, have a DBA run `rowtap install --grant USER`",
+                token.message().trim_end_matches('.')
+            ),
+            // The database is read-only.
+            3906 => anyhow!("{}; if it is a replica, connect to the primary", token.message().trim_end_matches('.')),
             _ => anyhow!("{}", token.message()),
         },
         Error::Io { message, .. } => Passing::Unreachable(format!("lost the connection ({message})")).into(),

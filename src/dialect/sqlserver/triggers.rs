@@ -104,7 +104,7 @@ impl Pieces {
         let log_column = |(index, column): (usize, &Column)| {
             let column = if metadata.wide { storage::widened(column) } else { column.clone() };
             LogColumn {
-                name: Sql::trusted(ChangeTable::slot(index, &column)),
+                name: Sql::trusted(ChangeTable::column_name(index, &column)),
                 storage: types::storage(&column),
                 column,
             }

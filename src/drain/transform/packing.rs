@@ -79,7 +79,7 @@ impl Packing<'_, '_> {
                     && let Some(event) = filter.as_ref().map_or(Some(event), |filter| filter.sift(event, &page.images))
                     && event.op == Op::Delete
                 {
-                    // The consumer may have this row from a batch in doubt, and no later chunk would remove it.
+                    // The consumer may have this row from an unsettled batch, and no later chunk would remove it.
                     self.builder.add(stream, None, event, &page.images);
                 }
                 if is_auditing && change.scanned {
