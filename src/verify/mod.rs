@@ -138,6 +138,10 @@ impl Verifier<'_> {
             bail!(reason);
         }
         let due = state.position.scan.is_some() || state.resend_requested() || state.reason_to_start_over().is_some();
+        // Every table is due for a consumer that does not exist, as when --consumer was forgotten or mistyped.
+        if due && !Consumer::load(self.source, None)?.is_empty() {
+            Consumer::require(self.source, self.consumer).map_err(|error| Passing::Busy(error.to_string()))?;
+        }
         ensure!(!due, unsettled());
         Ok(state)
     }

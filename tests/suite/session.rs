@@ -171,6 +171,7 @@ async fn sql_server_rows(client: &mut SqlServer, sql: &str) -> tiberius::Result<
         ColumnData::String(text) => text.as_deref().map(Into::into),
         ColumnData::I32(number) => number.map(|number| number.to_string()),
         ColumnData::I64(number) => number.map(|number| number.to_string()),
+        ColumnData::Numeric(number) => number.map(|number| number.to_string()),
         other => Some(format!("{other:?}")).filter(|text| !text.ends_with("(None)")),
     };
     let rows = results.into_results().await?.into_iter().flatten();

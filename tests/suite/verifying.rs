@@ -21,6 +21,7 @@ fn differences_are_listed_and_repaired_but_not_pending_changes(copy: &mut Databa
     db.fill("t", 0..1500, "'a'");
     verify(&db, copy, "").exits(75).says("drain, and verify again");
     db.copy_to(copy, "").exits(0);
+    verify(&db, copy, "--consumer mistyped").exits(75).says(r#"the consumers are "default""#);
     db.sql("update t set v = 'b' where id < 3; delete from t where id = 5; insert into t values (-1, 'c'); delete from u where a = 2");
     db.sql("alter table t add extra int");
     db.rowtap("install").exits(0);
