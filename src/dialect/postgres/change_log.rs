@@ -27,6 +27,15 @@ use crate::dialect::{
 use crate::model::{Acknowledged, ChangeRange, ChangeTable, Committed, Layout, TableName};
 
 #[derive(Template)]
+#[template(path = "postgres/read.sql")]
+struct Read<'a> {
+    values: &'a Sql,
+    changes: Sql,
+    conditions: Vec<Sql>,
+    filter: &'a Sql,
+}
+
+#[derive(Template)]
 #[template(path = "postgres/page_end.sql")]
 struct PageEnd {
     changes: Sql,
@@ -195,19 +204,24 @@ impl Postgres {
         }
         let size = RowSize::logged(&request.cut.change_table);
         let values = Sql::list([sql!("pos")].into_iter().chain(size.values));
-        let changes = Self::select_changes(request, zones, through, &values, &sql!("true"));
+        let changes = Self::select_changes(request, zones, through, &values, &sql!("true"))?;
         let end = PageEnd { changes, size: size.exact, rows, at_least, bytes }.render()?;
         Ok(self.db.column(&end)?.pop().map(|position| position.parse()).transpose()?.unwrap_or(through))
     }
 
     /// A query of `values` from the cut's rows up to `through` that meet `filter`. It visits only their pages.
-    fn select_changes(request: &ReadRequest<'_>, zones: &Zones, through: u64, values: &Sql, filter: &Sql) -> Sql {
+    fn select_changes(
+        request: &ReadRequest<'_>,
+        zones: &Zones,
+        through: u64,
+        values: &Sql,
+        filter: &Sql,
+    ) -> Result<Sql> {
         let changes = own(&request.cut.change_table.stem());
         let in_range = predicates::within(request.after, through, &zones.snapshot);
         let wanted = sql!("{in_range} AND NOT {}", predicates::is_acknowledged(&zones.acknowledged));
         let conditions = zones::conditions(&zones.between(request.after, through), &wanted);
-        let select = |condition| sql!("SELECT {values} FROM {changes} WHERE {condition} AND {filter}");
-        Sql::join(conditions.iter().map(select), " UNION ALL ")
+        Ok(Sql::trusted(Read { values, changes, conditions, filter }.render()?))
     }
 
     fn read_through(&mut self, request: &ReadRequest<'_>, zones: &Zones, through: u64) -> Result<ChangePage> {
@@ -218,7 +232,7 @@ impl Postgres {
             let filter = if request.layouts.is_empty() { sql!("true") } else { group.condition() };
             let paired = zones.paired && group.label.is_none();
             let list = SelectList { request, layout: &layouts[index], group: &group, index, paired };
-            let query = Self::select_changes(request, zones, through, &list.sql()?, &filter);
+            let query = Self::select_changes(request, zones, through, &list.sql()?, &filter)?;
             self.copy_out(&query, |fields| list.decode(fields, &mut page))?;
         }
         page.entries.sort_by_key(|entry| (entry.at, entry.writer, entry.mark));

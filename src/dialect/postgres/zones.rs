@@ -253,6 +253,13 @@ pub(super) fn conditions(zones: &[Zone], rows: &Sql) -> Vec<Sql> {
     ranges.map(|(from, to)| sql!("ctid >= '({from},0)' AND ctid < '({to},0)' AND {rows}")).collect()
 }
 
+#[derive(Template)]
+#[template(path = "postgres/purge.sql")]
+struct Purge {
+    changes: Sql,
+    conditions: Vec<Sql>,
+}
+
 /// Deletes the rows of `range`, visiting only their pages if those are still known.
 pub(super) fn purge(db: &mut Driver<sqlx::Postgres>, range: &ChangeRange) -> Result<()> {
     let ChangeRange { change_table, after, through, committed: Committed::Snapshot(snapshot), .. } = range else {
@@ -265,6 +272,5 @@ pub(super) fn purge(db: &mut Driver<sqlx::Postgres>, range: &ChangeRange) -> Res
         Some(zones) if pin(db, change_table, &zones.files)? => conditions(&zones.between(*after, *through), &rows),
         _ => vec![rows],
     };
-    let delete = |condition: &Sql| sql!("DELETE FROM {} WHERE {condition};", own(change_table));
-    db.execute(&conditions.iter().map(delete).join(" ")).map(drop)
+    db.execute(&Purge { changes: own(change_table), conditions }.render()?).map(drop)
 }

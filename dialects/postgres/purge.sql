@@ -1,0 +1,3 @@
+{% for condition in conditions -%}
+DELETE FROM {{ changes }} WHERE {{ condition }};
+{% endfor %}
