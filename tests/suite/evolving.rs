@@ -12,7 +12,7 @@ crate::tests! {
         a_dropped_column_is_null_in_rows_that_change,
         an_excluded_column_is_erased_or_named,
     ],
-    SERVERS => [declared_lengths_are_kept_and_grow_with_the_values],
+    SERVERS => [declared_lengths_are_kept_and_grow_with_the_values, long_values_arrive_beside_short_ones_and_nulls],
     MYSQL => [wide_tables_fit_the_limits_on_a_row],
     POSTGRES => [types_widen_with_the_sources_unless_a_view_prevents_it, a_widened_decimal_is_the_same_number_in_text],
 }
@@ -113,6 +113,18 @@ fn declared_lengths_are_kept_and_grow_with_the_values(copy: &mut Database) {
     assert_eq!(copy.rows("select v from t"), db.rows("select v from t"));
     db.migrate_and_copy("update t set v = hex(zeroblob(20000)) where id = 1", copy);
     assert_eq!(copy.rows("select v from t"), db.rows("select v from t"));
+}
+
+fn long_values_arrive_beside_short_ones_and_nulls(copy: &mut Database) {
+    let mut db = source("create table t(id integer primary key, v text, b blob, n integer, r real, absent blob)");
+    db.sql(
+        "insert into t values (1, 'short', x'00', 1, 0.5, null), (2, 'é' || hex(zeroblob(40000)), x'', null, 1, null)",
+    );
+    db.sql("insert into t values (3, null, zeroblob(70000), 3, null, null), (4, '', zeroblob(65535), 4, 2, null)");
+    db.copy_to(copy, "").exits(0);
+    db.migrate_and_copy("update t set n = 5; update t set v = hex(zeroblob(16384)) where id = 1", copy);
+    assert_eq!(copy.rows("select id, v, n from t"), db.rows("select id, v, n from t"));
+    db.rowtap(&format!("verify --to {}", copy.as_destination())).exits(0);
 }
 
 fn wide_tables_fit_the_limits_on_a_row(copy: &mut Database) {

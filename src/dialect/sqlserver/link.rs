@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::{TryFutureExt, TryStreamExt};
+use itertools::Itertools;
 use tiberius::error::Error;
-use tiberius::{Client, ColumnData, Config, Row, SqlBrowser, ToSql, TokenRow};
+use tiberius::{Client, ColumnData, Config, Query, Row, SqlBrowser, ToSql, TokenRow};
 use tokio::net::TcpStream;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
@@ -155,11 +156,13 @@ impl Link for Tds {
 
     fn bulk_insert(&mut self, table: &str, rows: &mut dyn Iterator<Item = Result<TokenRow<'static>>>) -> Result<()> {
         let transport = &self.transport;
+        let mut long_rows = Vec::new();
         transport.run(async {
             let mut request = transport.in_time(self.client.bulk_insert(table).map_err(translate)).await?;
             let mut refusal = Ok(());
             for row in rows {
                 match row {
+                    Ok(row) if row.iter().any(is_too_long_for_bulk) => long_rows.push(row),
                     Ok(row) => transport.in_time(request.send(row).map_err(translate)).await?,
                     // The bulk insert must still be finished, or the connection cannot be used again.
                     Err(error) => {
@@ -169,12 +172,45 @@ impl Link for Tds {
                 }
             }
             transport.in_time(request.finalize().map_err(translate)).await.and(refusal)
-        })
+        })?;
+        for row in long_rows {
+            transport.wait(insert(table, row).execute(&mut self.client).map_err(translate))?;
+        }
+        Ok(())
     }
 
     fn limit_silence(&mut self, patience: Option<Duration>) {
         self.transport.patience = patience;
     }
+}
+
+/// In a bulk insert, tiberius refuses a value of more than 65,535 bytes, even for a column of the length `max`.
+fn is_too_long_for_bulk(cell: &ColumnData<'_>) -> bool {
+    const MOST_BYTES: usize = u16::MAX as usize;
+    match cell {
+        // As UTF-16, text takes at most twice the bytes that it takes as UTF-8.
+        ColumnData::String(Some(text)) => text.len() * 2 > MOST_BYTES,
+        ColumnData::Binary(Some(bytes)) => bytes.len() > MOST_BYTES,
+        _ => false,
+    }
+}
+
+/// An INSERT of one row, with its values as parameters.
+fn insert(table: &str, row: TokenRow<'static>) -> Query<'static> {
+    use ColumnData::{Binary, Date, DateTime2, DateTimeOffset, Numeric, String, Time};
+    let mut parameters = Vec::new();
+    let mut values = row.into_iter().map(|cell| match cell {
+        // tiberius would send these without a type, which Babelfish refuses.
+        String(None) | Binary(None) | Numeric(None) | Date(None) | Time(None) | DateTime2(None)
+        | DateTimeOffset(None) => "NULL".to_owned(),
+        cell => {
+            parameters.push(cell);
+            format!("@P{}", parameters.len())
+        }
+    });
+    let mut query = Query::new(format!("INSERT INTO {table} VALUES ({})", values.join(", ")));
+    query.bind_iter(parameters);
+    query
 }
 
 fn translate(error: Error) -> anyhow::Error {
