@@ -51,7 +51,7 @@ pub(crate) struct PassReport {
     pub attention: BTreeMap<TableName, String>,
     pub unfinished: BTreeMap<TableName, String>,
     pub gaps: Vec<Gap>,
-    /// By change table, what its latest cut asked for.
+    /// By change table, the upkeep that a cut last asked for.
     pub upkeep: BTreeMap<i64, Vec<Sql>>,
 }
 
@@ -317,7 +317,8 @@ impl<'a> Pass<'a> {
 
     fn cut(&mut self, state: &TableState, chunk: Option<&Chunk>) -> Flow<Vec<Cut>> {
         let cuts = state.cut(self.source, chunk)?;
-        self.report.upkeep.extend(cuts.iter().map(|cut| (cut.change_table.id, cut.upkeep.clone())));
+        let asking = cuts.iter().filter(|cut| !cut.upkeep.is_empty());
+        self.report.upkeep.extend(asking.map(|cut| (cut.change_table.id, cut.upkeep.clone())));
         Ok(cuts)
     }
 
