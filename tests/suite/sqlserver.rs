@@ -6,7 +6,8 @@ use crate::server::SQLSERVER;
 use crate::session::Session;
 
 /// The tests that need what only a real SQL Server has.
-pub const BEYOND_BABELFISH: [&str; 5] = [
+pub const BEYOND_BABELFISH: [&str; 6] = [
+    "keys_that_form_a_cycle_are_kept",
     "install_refuses_triggers_whose_user_cannot_log_a_change",
     "a_restored_backup_works_and_capture_goes_on",
     "a_writer_needs_no_new_right_and_gains_none",
